@@ -1,0 +1,43 @@
+"""The `acvae` command. Each module here adds its subcommands: they parse, call and print."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import chainer_acvae
+from chainer_acvae.cli import saved, train, verify
+from chainer_acvae.errors import AcvaeError
+
+MODULES = (train, verify, saved)
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise AcvaeError(f"{message} (see {self.prog} --help)")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = Parser(prog="acvae", description="Invariant representations from autoencoders.")
+    parser.add_argument("--version", action="version", version=chainer_acvae.__version__)
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for module in MODULES:
+        module.add_commands(commands)
+    try:
+        arguments = parser.parse_args(argv)
+        return arguments.command(arguments) or 0
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        return 141
+    except (AcvaeError, OSError) as error:
+        return _fail(str(error), 2)
+    except MemoryError as error:
+        return _fail(f"out of memory: {error}", 2)
+    except KeyboardInterrupt:
+        return _fail("interrupted; finished epochs are kept, and can be resumed", 130)
+
+
+def _fail(message: str, status: int) -> int:
+    print("error:", *message.split(), file=sys.stderr)
+    return status

@@ -1,0 +1,30 @@
+"""What several commands share."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+Commands: TypeAlias = Any  # argparse does not make its subparsers' type public
+
+
+def add_command(
+    commands: Commands, name: str, command: Callable[[argparse.Namespace], int | None]
+) -> argparse.ArgumentParser:
+    """A subcommand whose help is its function's docstring."""
+    # No abbreviations: a new flag would break the scripts that use one.
+    parser = commands.add_parser(
+        name, help=command.__doc__, description=command.__doc__, allow_abbrev=False
+    )
+    parser.set_defaults(command=command)
+    return parser
+
+
+def add_run_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run folder or a model.h5")
+    parser.add_argument("--device", default="cpu", help="cpu (default), auto, or a GPU's number")
+
+
+def seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number, 0 or more, not {text!r}")
+    return int(text)

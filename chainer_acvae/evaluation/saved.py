@@ -1,0 +1,27 @@
+"""A saved model together with the data that it was trained on."""
+
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from chainer_acvae import datasets
+from chainer_acvae.datasets import Dataset
+from chainer_acvae.errors import AcvaeError
+from chainer_acvae.evaluation.metrics import Evaluator
+from chainer_acvae.model import Model, load
+from chainer_acvae.networks import weights_sha256
+
+
+def open_run(path: str | Path, device: str = "cpu") -> tuple[Model, Dataset]:
+    model = load(path, device)
+    dataset = datasets.load(model.config)
+    if dataset.schema != model.schema:
+        raise AcvaeError(f"{model.config.data} has changed since this model was trained on it")
+    return model, dataset
+
+
+def evaluate(model: Model, dataset: Dataset) -> dict[str, float | str]:
+    """On the run's own device and machine, these are the figures of its metrics.json."""
+    with threadpool_limits(model.config.threads, "blas"):
+        metrics = Evaluator(model.method, dataset.test)()
+    return {**metrics, "weights_sha256": weights_sha256(model.method.networks.weights())}

@@ -1,0 +1,72 @@
+"""Grids of images: style transfer and samples from the prior."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from chainer_acvae.datasets import Split
+from chainer_acvae.errors import AcvaeError
+from chainer_acvae.figures import plain
+from chainer_acvae.model import Model
+from chainer_acvae.streams import stream
+
+SIDE = 10  # a grid shows at most this many styles, and this many nuisance values
+
+
+def transfer_grid(model: Model, test: Split, seed: int = 0) -> np.ndarray:
+    """Wang Fig. 3. Row 0 holds test images; each later row decodes them under one value of s.
+
+    The images are drawn at random, one of each value of s if it is categorical.
+    """
+    _require_images(model)
+    order = stream(seed, "examples").permutation(len(test))
+    if model.method.layouts.s.categorical:
+        order = order[np.unique(test.s[order, 0], return_index=True)[1]]
+    examples = test[order[:SIDE]]
+    z = model.codes(examples.x, examples.s, seed=seed)
+    return _as_images(model, [examples.x, *_under_each_value(model, z)])
+
+
+def sample_grid(model: Model, seed: int = 0) -> np.ndarray:
+    """Wang Fig. 4: a column per draw of z, a row per value of s. Fig. 5 if s is not decoded."""
+    _require_images(model)
+    if not model.method.has_prior:
+        raise AcvaeError(f"a model of --method {model.config.method} has no prior to sample from")
+    z = stream(seed, "prior").standard_normal((SIDE, SIDE, model.config.latent))
+    z = z.astype(model.config.dtype)
+    if model.method.decoder_takes_s:
+        return _as_images(model, _under_each_value(model, z[0]))
+    return _as_images(model, [model.reconstructions(row, None) for row in z])
+
+
+def grid_figure(panels: Sequence[tuple[str, np.ndarray | None]], columns: int = 1) -> Figure:
+    """Titled grids side by side. None stands for a run that does not exist."""
+    rows = -(-len(panels) // columns)
+    inches = 5.0 if len(panels) == 1 else 3.3
+    figure = Figure((inches * columns, (1.05 * inches + 0.3) * rows), layout="constrained")
+    for number, (title, grid) in enumerate(panels, start=1):
+        axes = figure.add_subplot(rows, columns, number)
+        axes.set_title(plain(title), fontsize=10)
+        axes.set_axis_off()
+        if grid is None:
+            axes.text(0.5, 0.5, "not run", ha="center", color="grey")
+        else:
+            axes.imshow(np.block(list(map(list, grid))), cmap="gray", vmin=0, vmax=1)
+    return figure
+
+
+def _require_images(model: Model) -> None:
+    if not model.schema.image_shape:
+        raise AcvaeError("this run's data are not images, so there is no grid to draw")
+
+
+def _under_each_value(model: Model, z: np.ndarray) -> list[np.ndarray]:
+    sizes = model.method.layouts.s.categorical
+    values = np.arange(min(sizes[0], SIDE)) if sizes else np.linspace(-2, 2, SIDE)
+    return [model.reconstructions(z, np.full((len(z), 1), value, z.dtype)) for value in values]
+
+
+def _as_images(model: Model, rows: list[np.ndarray]) -> np.ndarray:
+    """Shape (rows, columns, height, width)."""
+    return np.reshape(rows, (len(rows), -1, *(model.schema.image_shape or ())))

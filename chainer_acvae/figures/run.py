@@ -1,0 +1,61 @@
+"""The pictures of a run folder."""
+
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from chainer_acvae.datasets import Split
+from chainer_acvae.figures import save
+from chainer_acvae.figures.grids import grid_figure, sample_grid, transfer_grid
+from chainer_acvae.model import Model
+
+CURVES = {
+    "train_loss": "Training loss",
+    "elbo": "ELBO (nats)",
+    "kl": "KL to the prior (nats)",
+    "prediction_accuracy": "Prediction accuracy",
+    "prediction_r2": "Prediction R²",
+    "adversary_accuracy": "Co-trained adversary's accuracy",
+    "adversary_r2": "Co-trained adversary's R²",
+    "mutual_information": "H(s) − cross-entropy (nats)",
+}
+
+
+def draw_run(folder: Path, model: Model, test: Split, history: list[dict[str, Any]]) -> list[Path]:
+    held_out = "validation" if model.config.validation else "test"
+    drawn = [save(curves(history, held_out), folder / "curves.png")]
+    if model.schema.image_shape and "decoder" in model.method.nets:
+        drawn.append(save(transfer_figure(model, test), folder / "transfer.png"))
+        if model.method.has_prior:
+            drawn.append(save(sample_figure(model), folder / "samples.png"))
+    return drawn
+
+
+def transfer_figure(model: Model, test: Split, seed: int = 0) -> Figure:
+    title = "Test images (top), and their codes under each value of s"
+    if not model.method.decoder_takes_s:
+        title = "Test images (top), reconstructed: this decoder is not given s"
+    return grid_figure([(title, transfer_grid(model, test, seed))])
+
+
+def sample_figure(model: Model, seed: int = 0) -> Figure:
+    title = "Samples from the prior"
+    if model.method.decoder_takes_s:
+        title += ": a column per z, a row per value of s"
+    return grid_figure([(title, sample_grid(model, seed))])
+
+
+def curves(history: list[dict[str, Any]], held_out: str) -> Figure:
+    names = [name for name in CURVES if name in history[-1]]
+    figure = Figure((3.2 * len(names), 3.1), layout="constrained")
+    epochs = [record["epoch"] for record in history]
+    for axes, name in zip(figure.subplots(1, len(names)), names, strict=True):
+        axes.plot(epochs, [record[name] for record in history], marker=".", markersize=3)
+        axes.set_title(CURVES[name], fontsize=10)
+        axes.set_xlabel("epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, nbins=5))
+        axes.grid(alpha=0.3)
+    figure.suptitle(f"All but the training loss are measured on the {held_out} set", fontsize=9)
+    return figure

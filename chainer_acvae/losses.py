@@ -1,0 +1,102 @@
+"""One function per equation, in plain Chainer.
+
+`posterior` is an encoder's output, [mean | ln_var]. Every loss is summed over columns and
+averaged over rows. Each reads a variable argument once, which `Engine` relies on.
+"""
+
+import math
+
+from chainer_acvae.compat import F, chainer
+from chainer_acvae.devices import Array, array_module
+from chainer_acvae.layout import MIN_VARIANCE, Layout
+
+Variable = chainer.Variable
+
+
+def sample(posterior: Variable, noise: Array) -> Variable:
+    """Wang Eq. 2, reparameterised. Noise of shape (k, B, d) gives k·B codes."""
+    mean, ln_var = F.split_axis(posterior, 2, axis=1)
+    z = mean + F.exp(0.5 * ln_var) * noise
+    return F.reshape(z, (-1, noise.shape[-1]))
+
+
+def prior_kl(posterior: Variable) -> Variable:
+    """KL[q(z|x) ‖ N(0, I)]: the first term of Wang Eq. 4 and of Moyer Eq. 18."""
+    mean, ln_var = F.split_axis(posterior, 2, axis=1)
+    return F.gaussian_kl_divergence(mean, ln_var) / len(posterior)
+
+
+def nll(outputs: Variable, *, observed: Array, layout: Layout) -> Variable:
+    """−log p(observed | outputs).
+
+    For the decoder this is the second term of Wang Eq. 4; for the adversary, the
+    cross-entropy of Eq. 6; for the predictor, the first term of Moyer Eq. 31.
+    """
+    cuts = [block.outputs.start for block in layout.blocks[1:]]
+    parts = F.split_axis(outputs, cuts, axis=1) if cuts else [outputs]
+    first, *rest = (
+        _SUMMED_NLL[block.kind](observed[:, block.features], part)
+        for block, part in zip(layout.blocks, parts, strict=True)
+    )
+    return sum(rest, first) / len(outputs)
+
+
+def _gaussian_nll(x: Array, outputs: Variable) -> Variable:
+    mean, raw = F.split_axis(outputs, 2, axis=1)
+    var = F.exp(raw) + MIN_VARIANCE
+    error = mean - x
+    return 0.5 * F.sum(F.log(var) + error * error / var + math.log(2 * math.pi))
+
+
+def _categorical_nll(one_hot: Array, logits: Variable) -> Variable:
+    return -F.sum(F.log_softmax(logits) * one_hot)
+
+
+_SUMMED_NLL = {
+    "bernoulli": F.bernoulli_nll,
+    "gaussian": _gaussian_nll,
+    "categorical": _categorical_nll,
+}
+
+
+def pairwise_kl(posterior: Variable) -> Variable:
+    """The mean of all B² KL[q(z|x) ‖ q(z|x')], Moyer's bound on KL[q(z|x) ‖ q(z)] (Eq. 24).
+
+    The log-determinants cancel in the mean and the rest factorises, so this costs O(B·d).
+    """
+    mean, ln_var = F.split_axis(posterior, 2, axis=1)
+    offset = F.square(mean - F.mean(mean, axis=0))
+    precision = F.exp(-ln_var)
+    spread = F.mean(F.exp(ln_var) + offset, axis=0)
+    return 0.5 * F.sum(spread * F.mean(precision, axis=0) + F.mean(offset * precision, axis=0) - 1)
+
+
+def conditional_kl(posterior: Variable, prior: Variable) -> Variable:
+    """KL[q(z1|x,s) ‖ p(z1|z2,y)] of the VFAE, with k rows of `prior` per row of `posterior`."""
+    k = len(prior) // len(posterior)
+    mean, ln_var = F.split_axis(F.tile(posterior, (k, 1)), 2, axis=1)
+    prior_mean, prior_ln_var = F.split_axis(prior, 2, axis=1)
+    ln_ratio = ln_var - prior_ln_var
+    distance = F.square(mean - prior_mean) * F.exp(-prior_ln_var)
+    return 0.5 * F.sum(F.exp(ln_ratio) + distance - ln_ratio - 1) / len(prior)
+
+
+def mmd(z: Variable, *, groups: Array) -> Variable:
+    """The VFAE's penalty: squared MMD between a group's codes and the rest, mean over groups.
+
+    `groups` is one-hot. The kernel is exp(−|a − b|² / 2d). A group that is absent from the
+    batch, or fills it, is left out.
+    """
+    xp = array_module(groups)
+    rows, latent = z.shape
+    members = groups.sum(axis=0)
+    present = ((members > 0) & (members < rows)).astype(z.dtype)
+    contrast = groups / xp.maximum(members, 1) - (1 - groups) / xp.maximum(rows - members, 1)
+    contrast *= present
+    pair_weights = contrast.dot(contrast.T) / xp.maximum(present.sum(), 1)
+
+    centred = F.identity(z)
+    centred = centred - F.mean(centred, axis=0)  # less cancellation in the distances
+    norms = F.sum(F.square(centred), axis=1, keepdims=True)
+    distances = norms + norms.T - 2 * F.matmul(centred, centred, transb=True)
+    return F.sum(F.exp(distances * (-0.5 / latent)) * pair_weights)

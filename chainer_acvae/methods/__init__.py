@@ -1,0 +1,64 @@
+"""The methods by name, and the configuration that a user's options stand for."""
+
+from typing import Any
+
+from chainer_acvae.config import SETTINGS, WEIGHTS, Config, flag
+from chainer_acvae.errors import AcvaeError
+from chainer_acvae.layout import Layouts
+from chainer_acvae.methods.base import Batch, Method
+from chainer_acvae.methods.censored import Censored
+from chainer_acvae.methods.invariant import Invariant
+from chainer_acvae.methods.vfae import VFAE
+from chainer_acvae.methods.vib import VIB
+from chainer_acvae.methods.xie import Xie
+
+__all__ = ["METHODS", "Batch", "Method", "build", "configure"]
+
+METHODS: dict[str, type[Method]] = {
+    "censored": Censored,
+    "invariant": Invariant,
+    "vib": VIB,
+    "vfae": VFAE,
+    "xie": Xie,
+}
+
+_MOYER_SIZES = {"hidden": 64, "latent": 30, "batch_size": 128}
+DATA_PRESETS: dict[str, dict[str, Any]] = {
+    "adult": _MOYER_SIZES | {"epochs": 30},
+    "german": _MOYER_SIZES | {"epochs": 100},
+}
+
+
+def configure(**options: Any) -> Config:
+    """The options, over the presets for their method and data, over the defaults."""
+    if unknown := sorted(set(options) - set(SETTINGS.values())):
+        raise AcvaeError(f"there is no setting {unknown[0]!r}; there are {', '.join(SETTINGS)}")
+    given = Config(**options)
+    method = _method(given.method)
+    config = Config(
+        **{
+            "cond": method.conditionings[0],
+            **method.defaults,
+            **DATA_PRESETS.get(given.data, {}),
+            **method.presets.get(given.data, {}),
+            **options,
+        }
+    )
+    if config.cond not in method.conditionings:
+        allowed = " or ".join(method.conditionings)
+        raise AcvaeError(f"--method {config.method} takes --cond {allowed}, not {config.cond}")
+    unread = [name for name in WEIGHTS if name not in method.weights]
+    for name in unread + ([] if method.noise_draws else ["k"]):
+        if getattr(config, name) != getattr(Config, name):
+            raise AcvaeError(f"{flag(name)} has no meaning for --method {config.method}")
+    return config
+
+
+def build(config: Config, layouts: Layouts) -> Method:
+    return _method(config.method)(config, layouts)
+
+
+def _method(name: str) -> type[Method]:
+    if name not in METHODS:
+        raise AcvaeError(f"--method must be one of {', '.join(METHODS)}, not {name!r}")
+    return METHODS[name]

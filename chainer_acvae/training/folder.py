@@ -1,0 +1,123 @@
+"""The run folder.
+
+The snapshot is the truth: it is written first, and holds the log. The model, the log and the
+metrics are copies from it, so a resumed run can always write them again.
+"""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from chainer_acvae import storage
+from chainer_acvae.config import Config, flag
+from chainer_acvae.errors import AcvaeError
+from chainer_acvae.model import Model
+from chainer_acvae.training.loop import Record, Training
+
+RESULTS = ("snapshot.h5", "model.h5", "log.jsonl", "metrics.json")
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """config.json."""
+
+    config: Config
+    data_sha256: str
+    environment: dict[str, Any]
+    # {"after_epoch", "environment"} for each time that the run went on somewhere different.
+    moves: tuple[dict[str, Any], ...] = ()
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.config, self.snapshot, self.model, self.log, self.metrics = (
+            self.path / name for name in ("config.json", *RESULTS)
+        )
+
+    def has_results(self) -> bool:
+        return any((self.path / name).exists() for name in RESULTS)
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system frees the lock when its holder dies, however that happens."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise AcvaeError(f"another process is training in {self.path}") from None
+        except OSError as error:
+            raise AcvaeError(f"cannot use {self.path} as a folder: {error.strerror}") from error
+        with lock:
+            yield
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        storage.write_json(
+            self.config,
+            {
+                "format_version": storage.FORMAT_VERSION,
+                **manifest.config.to_json(),
+                "data_sha256": manifest.data_sha256,
+                "environment": manifest.environment,
+                "moves": manifest.moves,
+            },
+        )
+
+    def read_manifest(self) -> Manifest:
+        if not self.config.is_file():
+            raise AcvaeError(f"{self.path} holds no run: it has no config.json")
+        stored = storage.read_json(self.config)
+        try:
+            rest = stored["data_sha256"], dict(stored["environment"]), tuple(stored["moves"])
+            return Manifest(Config.from_json(stored), *rest)
+        except (KeyError, TypeError, ValueError) as error:
+            raise AcvaeError(f"{self.config} is damaged: {error}") from error
+
+    def read_log(self) -> list[Record]:
+        if not self.log.is_file():
+            raise AcvaeError(f"the run in {self.path} has not finished an epoch")
+        try:
+            log = [dict(json.loads(line)) for line in self.log.read_bytes().splitlines()]
+        except (ValueError, TypeError) as error:
+            raise AcvaeError(f"{self.log} is damaged: {error}") from error
+        if not log or [record.get("epoch") for record in log] != list(range(1, len(log) + 1)):
+            raise AcvaeError(f"{self.log} is damaged: its epochs do not count up from 1")
+        return log
+
+    def save(self, training: Training, data_sha256: str) -> None:
+        details = {
+            "config": training.config.to_json(),
+            "data_sha256": data_sha256,
+            "history": training.history,
+        }
+        storage.write_archive(self.snapshot, "snapshot", training.state(), details)
+        self.publish(training)
+
+    def publish(self, training: Training) -> None:
+        Model(training.method, training.dataset.schema).save(self.model)
+        lines = "".join(json.dumps(record) + "\n" for record in training.history)
+        storage.write_atomically(self.log, lines.encode())
+        storage.write_json(self.metrics, training.history[-1])
+
+    def restore(self, training: Training, data_sha256: str) -> None:
+        """Put the last finished epoch into `training`, if there was one."""
+        if not self.snapshot.exists():
+            if self.has_results():
+                raise AcvaeError(f"cannot resume: {self.snapshot} is missing")
+            return
+        state, details = storage.read_archive(self.snapshot, "snapshot")
+        differing = [
+            flag(n) for n in training.config.differences(Config.from_json(details["config"]))
+        ]
+        if differing or details["data_sha256"] != data_sha256:
+            what = ", ".join(differing) or "the data"
+            raise AcvaeError(f"{self.snapshot} is from another run: it differs in {what}")
+        try:
+            training.restore(state, details["history"])
+        except (KeyError, ValueError) as error:
+            raise AcvaeError(f"{self.snapshot} is damaged: {error}") from error

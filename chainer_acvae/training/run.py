@@ -1,0 +1,114 @@
+"""Starts or resumes the run in a folder."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from chainer_acvae import datasets, methods
+from chainer_acvae.config import ADJUSTABLE, Config, flag
+from chainer_acvae.errors import AcvaeError
+from chainer_acvae.training import environment
+from chainer_acvae.training.folder import Manifest, RunFolder
+from chainer_acvae.training.loop import Diverged, Record, Training
+
+
+class Observer:
+    """Is told how a run goes. This one says nothing."""
+
+    def note(self, message: str) -> None: ...
+
+    def begin(self, training: Training, folder: RunFolder) -> None: ...
+
+    def step(self) -> None: ...
+
+    def epoch(self, record: Record) -> None: ...
+
+
+def run(
+    out: str | Path | None, options: dict[str, Any], resume: bool, observer: Observer
+) -> tuple[RunFolder, Training]:
+    """`options` are the settings that the user gave; a resumed run supplies the others."""
+    folder = RunFolder(out or Path("runs", methods.configure(**options).name))
+    resuming = resume and folder.config.exists()
+    if resuming:
+        config = _resumed_config(folder, options)
+    else:
+        config = methods.configure(**options)
+        _refuse_other_run(folder)
+        # A run killed before its first write starts again, but only if we know which run it is.
+        if resume and not folder.path.is_dir() and set(options) <= set(ADJUSTABLE):
+            raise AcvaeError(f"nothing to resume: there is no folder {folder.path}")
+        if resume:
+            observer.note(f"No run has started in {folder.path}; starting it.")
+
+    config = environment.resolve(config)
+    dataset = datasets.load(config)
+    training = Training(config, dataset)
+    manifest = Manifest(config, dataset.sha256(), environment.describe(config))
+    with folder.locked():
+        if resuming:
+            manifest = _restore(folder, training, manifest, observer)
+        else:
+            _refuse_other_run(folder)  # one may have come while the data loaded
+        folder.write_manifest(manifest)
+        if training.history:
+            folder.publish(training)
+
+        def after_epoch(record: Record) -> None:
+            folder.save(training, manifest.data_sha256)
+            observer.epoch(record)
+
+        observer.begin(training, folder)
+        try:
+            training.run(after_epoch, observer.step)
+        except Diverged as error:
+            done = len(training.history)
+            kept = f"{folder.path} keeps epoch {done}" if done else "no epoch had finished"
+            raise Diverged(f"{error}; {kept}. Try smaller weights or --learning-rate") from None
+    return folder, training
+
+
+def _refuse_other_run(folder: RunFolder) -> None:
+    if folder.config.exists():
+        raise AcvaeError(
+            f"{folder.path} already holds a run: go on with --resume, or choose another --out"
+        )
+    if folder.has_results():
+        raise AcvaeError(f"{folder.path} already holds results, but has no config.json")
+
+
+def _resumed_config(folder: RunFolder, options: dict[str, Any]) -> Config:
+    stored = folder.read_manifest().config
+    if options.get("device") == "auto":
+        options = options | {"device": stored.device}
+    config = methods.configure(**dataclasses.asdict(stored) | options)
+    if differing := stored.differences(config):
+        changes = ", ".join(
+            f"{flag(name)} is {getattr(stored, name)}, not {getattr(config, name)}"
+            for name in differing
+        )
+        raise AcvaeError(f"{folder.path} holds another run: its {changes}")
+    return config
+
+
+def _restore(folder: RunFolder, training: Training, now: Manifest, observer: Observer) -> Manifest:
+    """Load the snapshot, and give the manifest for the run as it goes on."""
+    before = folder.read_manifest()
+    if before.data_sha256 != now.data_sha256:
+        raise AcvaeError(f"the data have changed since the run in {folder.path} began")
+    folder.restore(training, now.data_sha256)
+    done = len(training.history)
+    if done > now.config.epochs:
+        raise AcvaeError(
+            f"{folder.path} has finished {done} epochs, more than --epochs {now.config.epochs}"
+        )
+    if done == now.config.epochs:
+        return dataclasses.replace(before, config=before.config.replace(epochs=done))
+    if not done:
+        return now
+    moves = before.moves
+    latest = moves[-1]["environment"] if moves else before.environment
+    if changes := environment.differences(latest, now.environment):
+        observer.note(f"The bits may differ from an unbroken run's: {'; '.join(changes)}.")
+        moves += ({"after_epoch": done, "environment": now.environment},)
+    return dataclasses.replace(before, config=now.config, moves=moves)

@@ -1,0 +1,75 @@
+"""Chainer's iterator and updater for every method, on either engine."""
+
+import importlib
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from chainer_acvae.batches import DeviceSplit
+from chainer_acvae.compat import chainer
+from chainer_acvae.datasets import Split
+from chainer_acvae.devices import Array
+from chainer_acvae.engine import Engine, StockEngine
+from chainer_acvae.fused.engine import FusedEngine
+from chainer_acvae.methods import Batch, Method
+from chainer_acvae.streams import stream
+
+# Training losses are read at every 20th batch of an epoch; an update does not need them.
+LOSS_INTERVAL = 20
+
+
+def choose_engine(method: Method) -> Engine:
+    if method.config.engine == "stock":
+        return StockEngine()
+    # Imported late: one needs CuPy, and the other takes a while to load Numba.
+    where = "cpu" if method.device.name == "@numpy" else "gpu"
+    return FusedEngine(method.device.xp, importlib.import_module(f"chainer_acvae.fused.{where}"))
+
+
+class EpochIterator(chainer.dataset.Iterator):
+    """Shuffled batches without end. An epoch's order and noise follow from its number."""
+
+    def __init__(self, method: Method, split: Split) -> None:
+        self._config, self._rows = method.config, DeviceSplit(method, split)
+        self._batches: Iterator[Batch] = iter(())
+        self.steps_per_epoch = math.ceil(len(split) / method.config.batch_size)
+        self.epoch, self.step, self.is_new_epoch = 0, 0, False
+
+    def __next__(self) -> Batch:
+        if self.step == 0:
+            seed = self._config.seed
+            order = stream(seed, "order", self.epoch).permutation(len(self._rows))
+            noise = stream(seed, "noise", self.epoch)
+            self._batches = self._rows.batches(self._config.batch_size, noise, order)
+        self.step = (self.step + 1) % self.steps_per_epoch
+        self.is_new_epoch = self.step == 0
+        self.epoch += self.is_new_epoch
+        return next(self._batches)
+
+    @property
+    def epoch_detail(self) -> float:
+        return self.epoch + self.step / self.steps_per_epoch
+
+    def serialize(self, serializer: Any) -> None:
+        self.epoch = serializer("epoch", self.epoch)
+
+
+class Updater(chainer.training.StandardUpdater):
+    def __init__(self, method: Method, split: Split) -> None:
+        self.batches = EpochIterator(method, split)
+        super().__init__(self.batches, method.optimizers, auto_new_epoch=False)
+        self._method, self._engine = method, choose_engine(method)
+        self._losses: dict[str, list[Array]] = defaultdict(list)
+
+    def update_core(self) -> None:
+        read_losses = self.batches.step % LOSS_INTERVAL == 0
+        losses = self._method.update(self._engine, next(self.batches))
+        if read_losses:
+            for name, loss in losses.items():
+                self._losses[name].append(loss())
+
+    def take_losses(self) -> dict[str, float]:
+        """The mean of each loss since the last call. Only this waits for the device."""
+        losses, self._losses = self._losses, defaultdict(list)
+        return {name: sum(map(float, values)) / len(values) for name, values in losses.items()}
