@@ -1,0 +1,193 @@
+"""`python -m parity`: parses, calls and prints."""
+
+import argparse
+import dataclasses
+import json
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from parity.cases import VECTORS, Case, case_paths, matching, read_case
+from parity.errors import ParityError
+from parity.export import export
+from parity.mistakes import CATALOGUE
+from parity.report import strict_json
+from parity.selftest import selftest
+from parity.suite import suite
+from parity.survey import survey
+
+JSON_VERSION = 1
+EXIT_CODES = {"pass": 0, "fail": 1, "partial": 3}
+BAD_INPUT = 2
+MOST_STEPS = 100
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ParityError(f"{message} (see {self.prog} --help)")
+
+
+def print_json(content: dict[str, Any]) -> None:
+    print(json.dumps(strict_json({"version": JSON_VERSION, **content}), indent=2))
+
+
+def list_command(args: argparse.Namespace) -> int:
+    rows: list[dict[str, Any]]
+    if args.mistakes:
+        rows = [{"name": m.name(), "diagnosis": m.diagnosis(), "cure": m.cure} for m in CATALOGUE]
+        lines = [f"{row['name']}\n  {row['diagnosis']}\n  Cure: {row['cure']}" for row in rows]
+    else:
+        cases = [read_case(path) for path in case_paths(*args.case, folder=args.cases)]
+        rows = [{"name": c.name, "purpose": c.purpose, "settings": c.settings} for c in cases]
+        lines = [f"{case.name:34}{case.purpose}" for case in cases]
+        if len(cases) == 1:
+            lines += contents(cases[0])
+    if args.json:
+        print_json({"mistakes" if args.mistakes else "cases": rows})
+    else:
+        print("\n".join(lines))
+    return 0
+
+
+def contents(case: Case) -> list[str]:
+    return [
+        f"settings {json.dumps(case.settings)}",
+        *(f"given    {name:42}{value.shape}" for name, value in case.inputs.items()),
+        *(
+            f"expected {name:42}{value.shape!s:12}within {case.tolerances[name]:.1e}"
+            for name, value in case.expected.items()
+        ),
+    ]
+
+
+def setting(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"write SETTING=VALUE, not {text}")
+    try:
+        return key.replace("-", "_"), json.loads(value)
+    except json.JSONDecodeError:
+        return key.replace("-", "_"), value
+
+
+def recordings(args: argparse.Namespace) -> Iterable[Case]:
+    if not 1 <= args.steps <= MOST_STEPS:
+        raise ParityError(f"--steps must be from 1 to {MOST_STEPS}, not {args.steps}")
+    try:
+        from parity import recorder  # late, because checking must work without Chainer
+    except ImportError as error:
+        raise ParityError(f"recording needs chainer-acvae to be installed: {error}") from error
+    if args.run:
+        return [recorder.record_run(args.run, args.steps)]
+    if args.config is not None:
+        return [recorder.record_configuration(dict(args.config), args.steps)]
+    cases = {case.name: case for case in suite()}
+    return (recorder.record(cases[name]) for name in matching(cases, args.case or ["*"]))
+
+
+def export_command(args: argparse.Namespace) -> int:
+    own_case = args.run or args.config is not None
+    if own_case and args.case:
+        raise ParityError("--case picks committed cases; it does not go with --config or --run")
+    cases = recordings(args) if own_case or args.record else case_paths(*args.case)
+    paths = export(cases, args.folder, args.overwrite)
+    print(f"wrote {paths[0]}" if len(paths) == 1 else f"wrote {len(paths)} cases to {args.folder}")
+    return 0
+
+
+def check_command(args: argparse.Namespace) -> int:
+    result = survey(args.answers, args.case, args.cases)
+    if args.json:
+        reports = [report.as_json() for report in result.reports]
+        print_json({"verdict": result.verdict, "unanswered": result.unanswered, "cases": reports})
+    else:
+        print(result)
+    return 0 if result.verdict == "partial" and args.allow_partial else EXIT_CODES[result.verdict]
+
+
+def selftest_command(args: argparse.Namespace) -> int:
+    evidence = selftest([read_case(path) for path in case_paths()])
+    verdict = "fail" if evidence.faults else "pass"
+    if args.json:
+        print_json({"verdict": verdict, **dataclasses.asdict(evidence)})
+    else:
+        print(evidence)
+    return EXIT_CODES[verdict]
+
+
+def parser() -> Parser:
+    root = Parser(prog="python -m parity", description="Is a port the same model, and if not, why?")
+    commands = root.add_subparsers(required=True, metavar="list | export | check | selftest")
+
+    def command(name: str, handler: Any, summary: str) -> Parser:
+        sub = commands.add_parser(
+            name, help=summary, description=summary, prog=f"{root.prog} {name}"
+        )
+        sub.set_defaults(handler=handler)
+        return sub
+
+    listing = command("list", list_command, "name the cases, or show the tensors of one")
+    exporting = command("export", export_command, "copy the committed cases, or record new ones")
+    checking = command("check", check_command, "compare a port's answers with their cases")
+    testing = command(
+        "selftest", selftest_command, "show that the tolerances tell right from wrong"
+    )
+
+    listing.add_argument("--mistakes", action="store_true", help="list the known mistakes instead")
+    exporting.add_argument("folder", type=Path)
+    source = exporting.add_mutually_exclusive_group()
+    source.add_argument("--record", action="store_true", help="record the committed cases anew")
+    source.add_argument(
+        "--config",
+        nargs="*",
+        type=setting,
+        metavar="SETTING=VALUE",
+        help="record real batches; the defaults are the paper's size on MNIST",
+    )
+    source.add_argument("--run", type=Path, help="record from a saved run's weights and data")
+    exporting.add_argument(
+        "--steps", type=int, default=3, help="for --config and --run (default 3)"
+    )
+    exporting.add_argument("--overwrite", action="store_true", help="replace files that differ")
+    checking.add_argument("answers", type=Path, help="CASE.npz or CASE.h5, or a folder of them")
+    checking.add_argument("--allow-partial", action="store_true", help="exit 0 on a partial pass")
+    for sub in (listing, exporting, checking):
+        sub.add_argument(
+            "--case",
+            action="append",
+            default=[],
+            metavar="PATTERN",
+            help="only cases with such names, as in 'wang-*-float32'; may be repeated",
+        )
+    for sub in (listing, checking):
+        sub.add_argument(
+            "--cases",
+            type=Path,
+            default=VECTORS,
+            metavar="FOLDER",
+            help="a folder of exported cases",
+        )
+    for sub in (listing, checking, testing):
+        sub.add_argument("--json", action="store_true", help="print JSON")
+    return root
+
+
+def guarded(command: Callable[[], int]) -> int:
+    """Turn bad input into one line and an exit code."""
+    try:
+        return command()
+    except BrokenPipeError:  # the reader, such as head, has seen enough
+        sys.stdout = None
+        return BAD_INPUT
+    except (ParityError, OSError, MemoryError) as error:
+        print("error:", *str(error).split(), file=sys.stderr)
+        return BAD_INPUT
+
+
+def main(argv: list[str] | None = None) -> int:
+    def dispatch() -> int:
+        args = parser().parse_args(argv)
+        return args.handler(args)
+
+    return guarded(dispatch)

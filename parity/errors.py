@@ -1,0 +1,2 @@
+class ParityError(ValueError):
+    """A case, an answer or a request that cannot be used. The message is one line."""

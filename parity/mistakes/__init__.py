@@ -1,0 +1,11 @@
+"""The catalogue of mistakes that ports make. To add one, subclass `Mistake` in a module here."""
+
+from parity.mistakes import adam, adversary, layers, likelihoods, posterior
+from parity.mistakes.mistake import Mistake
+
+CATALOGUE: list[type[Mistake]] = [
+    mistake
+    for module in (layers, posterior, likelihoods, adversary, adam)
+    for mistake in Mistake.__subclasses__()
+    if mistake.__module__ == module.__name__
+]

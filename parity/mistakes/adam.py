@@ -1,0 +1,86 @@
+"""Mistakes in the optimiser."""
+
+import math
+
+import numpy as np
+
+from parity.mistakes.mistake import Mistake
+from parity.reference.operations import BETA1, BETA2, EPSILON, Array, Term
+
+
+def step_size(t: int, rate: float) -> float:
+    return rate * math.sqrt(1 - BETA2**t) / (1 - BETA1**t)
+
+
+class TorchAdam(Mistake):
+    """This is PyTorch's Adam, and optax's: epsilon is added after the bias correction."""
+
+    cure = "Before update t, set eps = 1e-8 / sqrt(1 - 0.999 ** t)."
+
+    def adam_step(self, m: Array, v: Array, t: int, rate: float) -> Array:
+        return rate * m / (1 - BETA1**t) / (np.sqrt(v / (1 - BETA2**t)) + EPSILON)
+
+
+class KerasEpsilon(Mistake):
+    """Adam's epsilon is 1e-7, Keras's default."""
+
+    cure = "Set epsilon to 1e-8."
+
+    def adam_step(self, m: Array, v: Array, t: int, rate: float) -> Array:
+        return step_size(t, rate) * m / (np.sqrt(v) + 1e-7)
+
+
+class EpsilonUnderRoot(Mistake):
+    """Adam's epsilon is inside the square root."""
+
+    cure = "Divide by sqrt(v) + epsilon."
+
+    def adam_step(self, m: Array, v: Array, t: int, rate: float) -> Array:
+        return step_size(t, rate) * m / np.sqrt(v + EPSILON)
+
+
+class NoBiasCorrection(Mistake):
+    """Adam has no bias correction."""
+
+    cure = "Multiply the step by sqrt(1 - 0.999 ** t) / (1 - 0.9 ** t)."
+
+    def adam_step(self, m: Array, v: Array, t: int, rate: float) -> Array:
+        return rate * m / (np.sqrt(v) + EPSILON)
+
+
+class WeightDecay(Mistake):
+    """The weights decay by 0.01 times the learning rate, AdamW's default in PyTorch."""
+
+    cure = "Use Adam with no weight decay."
+
+    def adam(self, weight: Array, gradient: Array, m: Array, v: Array, t: int, rate: float) -> Term:
+        return super().adam(weight * (1 - 0.01 * rate), gradient, m, v, t, rate)
+
+
+class StepCountLost(Mistake):
+    """Adam's step count starts again from zero on resuming."""
+
+    cure = "Save and restore t with the moments."
+
+    def earlier_updates(self) -> int:
+        return 0
+
+
+class MomentsLost(Mistake):
+    """Adam's moments start again from zero on resuming."""
+
+    cure = "Save and restore m and v with the weights."
+
+    def earlier_moments(self, name: str) -> tuple[Array, Array]:
+        return self.zeros(name), self.zeros(name)
+
+
+class GradientsAccumulate(Mistake):
+    """The main gradients add up from step to step."""
+
+    cure = "Clear them before each backward pass."
+
+    def clear_gradients(self, optimiser: str) -> None:
+        if optimiser == "adversary":
+            for name in self.parameters(optimiser):
+                self.gradients.pop(name, None)

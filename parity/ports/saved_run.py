@@ -1,0 +1,55 @@
+"""Read a trained model and the MNIST test set without Chainer."""
+
+import gzip
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from parity.cases import datasets
+from parity.errors import ParityError
+from parity.reference.operations import Array, Tensors
+from parity.suite import PAPER
+
+MNIST = Path(__file__).parents[2] / "chainer_acvae" / "datasets" / "data" / "mnist"
+CODES_PER_BATCH = 250
+
+
+def read_model(path: Path) -> tuple[dict[str, Any], Tensors]:
+    """The settings and weights in a run folder or a `model.h5`."""
+    path = path / "model.h5" if path.is_dir() else path
+    try:
+        with h5py.File(path, "r") as file:
+            if file.attrs["format_version"] != 1:
+                raise ParityError(f"{path} has a format version other than 1")
+            weights = datasets(file)
+        config = json.loads(weights.pop("acvae").tobytes())["config"]
+    except (OSError, KeyError, json.JSONDecodeError) as error:
+        raise ParityError(f"cannot read the model {path}: {error}") from error
+    if (config["method"], config["data"], config["validation"]) != ("censored", "mnist", False):
+        raise ParityError(f"{path} is not a model of Wang et al. measured on MNIST's test set")
+    return PAPER | config, weights
+
+
+def mnist_test_set(dtype: str) -> tuple[Array, Array]:
+    def read(name: str, header: int) -> Array:
+        content = gzip.decompress((MNIST / f"t10k-{name}-ubyte.gz").read_bytes())
+        return np.frombuffer(content, np.uint8, offset=header)
+
+    pixels = np.divide(read("images-idx3", 16).reshape(-1, 784), 255, dtype=dtype)
+    return pixels, np.eye(10, dtype=dtype)[read("labels-idx1", 8)]
+
+
+def evaluation_noise(settings: dict[str, Any], rows: int) -> Array:
+    """The noise behind the run's reported ELBO."""
+    seed = np.random.SeedSequence(settings["seed"], spawn_key=(zlib.crc32(b"evaluation"), 0))
+    rng, k = np.random.default_rng(seed), settings["k"]
+    size = max(1, CODES_PER_BATCH // k)
+    batches = [
+        rng.standard_normal((k, min(size, rows - start), settings["latent"]))
+        for start in range(0, rows, size)
+    ]
+    return np.concatenate(batches, axis=1).astype(settings["dtype"])
