@@ -35,7 +35,7 @@ class VFAE(Method):
         posterior, z = self.encode(ops, batch)
         for_bound, for_penalties = ops.branch(z), ops.branch(z)
         posterior2 = ops.mlp(self.nets["encoder2"], for_bound, y)
-        z2 = ops.sample("z2", posterior2, batch.noise[1])
+        z2 = ops.sample("z2", posterior2, batch.noise[1].reshape(1, -1, self.config.latent))
         prior = ops.mlp(self.nets["decoder2"], z2, y)
         return [
             (1.0, self.reconstruction_nll(ops, batch, for_bound)),
