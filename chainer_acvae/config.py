@@ -15,7 +15,9 @@ CHOICES = {
     "cond": ("full", "partial", "basic"),
     "dtype": ("float32", "float64"),
     "engine": ("fused", "stock"),
+    "missing": ("drop", "fill"),
 }
+SHIPPED_DATA = ("mnist", "adult", "german")
 RANGES = {
     "k": (1, 1_000),
     "epochs": (1, 1_000_000),
@@ -55,6 +57,7 @@ class Config:
     target: str | None = None
     ignore: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()  # "COLUMN=KIND"
+    missing: str = "drop"  # what training does with a row that lacks a feature
     validation: bool = False  # measure on rows held out of training, not on the test set
 
     engine: str = "fused"
@@ -79,18 +82,6 @@ class Config:
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Config":
         return cls(**{name: stored[key] for key, name in SETTINGS.items() if key in stored})
-
-    @property
-    def name(self) -> str:
-        """A folder name that shows the data, the method and the weights in use."""
-        weights = [
-            f"{name.rstrip('_')}{getattr(self, name):g}"
-            for name in WEIGHTS
-            if getattr(self, name) != getattr(Config, name)
-        ]
-        return "-".join(
-            [Path(self.data).stem, self.method, self.cond, *weights, f"seed{self.seed}"]
-        )
 
 
 # From a setting's name in files to its name in Python, where `lambda` is a keyword.
@@ -136,4 +127,7 @@ def _checked(name: str, value: Any) -> Any:
         require(is_list and all(isinstance(item, str) for item in value), "a list of names")
         return tuple(value)
     require(isinstance(value, str | os.PathLike), "text")
+    if name == "test_data" or (name == "data" and value not in SHIPPED_DATA):
+        require(value != "", "a file's name")
+        return os.path.abspath(os.path.expanduser(value))  # runs are reopened from elsewhere
     return os.fspath(value)

@@ -1,13 +1,12 @@
 """Shipped data and users' files, as arrays."""
 
-import gzip
 from pathlib import Path
 
-import numpy as np
-
-from chainer_acvae.config import Config
+from chainer_acvae.config import SHIPPED_DATA, Config
+from chainer_acvae.datasets import idx
 from chainer_acvae.datasets.dataset import Dataset, Split
 from chainer_acvae.datasets.schema import Column, Schema
+from chainer_acvae.errors import AcvaeError
 
 __all__ = ["Column", "Dataset", "Schema", "Split", "load"]
 
@@ -15,13 +14,13 @@ SHIPPED = Path(__file__).with_name("data")
 
 
 def load(config: Config) -> Dataset:
-    def read(name: str, header: int) -> np.ndarray:
-        content = gzip.decompress((SHIPPED / "mnist" / f"{name}-ubyte.gz").read_bytes())
-        return np.frombuffer(content, np.uint8, offset=header)
+    if config.data in SHIPPED_DATA and config.test_data:
+        raise AcvaeError(f"--data {config.data} has its own test set, so it takes no --test-data")
+    if config.data == "mnist":
+        return idx.load(SHIPPED / "mnist", config)
+    if config.data not in SHIPPED_DATA and Path(config.data).is_dir():
+        return idx.load(Path(config.data), config)
 
-    def split(prefix: str) -> Split:
-        x = np.divide(read(f"{prefix}-images-idx3", 16).reshape(-1, 784), 255, dtype=config.dtype)
-        return Split(x, read(f"{prefix}-labels-idx1", 8).astype(config.dtype)[:, None])
+    from chainer_acvae.datasets import shipped  # Arrow would delay MNIST's first step
 
-    digit = Column("label", "categorical", tuple("0123456789"))
-    return Dataset(Schema(digit, image_shape=(28, 28)), split("train"), split("t10k"))
+    return {"adult": shipped.adult, "german": shipped.german}[config.data](config)

@@ -8,25 +8,35 @@ from typing import Any
 
 from chainer_acvae.layout import Layout, Layouts
 
+KINDS = ("bernoulli", "gaussian", "categorical")  # in the order of the stored form
+
 
 @dataclass(frozen=True)
 class Column:
     name: str
     kind: str  # bernoulli, gaussian or categorical
-    categories: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()  # a Bernoulli column has two, or holds numbers in 0..1
+    mean: float = 0.0  # a number is stored as (number − mean) / scale
+    scale: float = 1.0
+    fill: float = 0.0  # the stored value that stands in for a missing one
 
 
 @dataclass(frozen=True)
 class Schema:
     nuisance: Column
     target: Column | None = None
-    features: tuple[Column, ...] = ()  # empty for images
+    features: tuple[Column, ...] = ()  # in the user's order; empty for images
     image_shape: tuple[int, ...] | None = None
 
     @property
     def layouts(self) -> Layouts:
         x = Layout(math.prod(self.image_shape)) if self.image_shape else _layout(*self.features)
         return Layouts(x, _layout(self.nuisance), _layout(self.target) if self.target else Layout())
+
+    @property
+    def stored_features(self) -> list[Column]:
+        """The features in the order of x's columns."""
+        return sorted(self.features, key=lambda column: KINDS.index(column.kind))
 
     def to_json(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
