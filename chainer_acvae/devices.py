@@ -1,5 +1,6 @@
 """Chooses the CPU or a GPU, and moves arrays between them."""
 
+import itertools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,6 +37,11 @@ def gpu_problem(index: int) -> str | None:
     except Exception as error:  # CuPy's errors share no base class
         return f"{type(error).__name__}: {error}"
     return None
+
+
+def usable_gpus() -> list[str]:
+    working = itertools.takewhile(lambda index: not gpu_problem(index), itertools.count())
+    return [str(index) for index in working]
 
 
 def resolve_device(choice: str) -> str:

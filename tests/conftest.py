@@ -1,8 +1,9 @@
 import hypothesis
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from chainer_acvae import cli
+from chainer_acvae import cli, datasets, methods
 from chainer_acvae.devices import gpu_problem
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -49,3 +50,26 @@ def refused(capsys):
         return error
 
     return run
+
+
+@pytest.fixture(scope="session")
+def mnist():
+    return datasets.load(methods.configure())
+
+
+@pytest.fixture(scope="session")
+def digits(mnist, tmp_path_factory):
+    """A folder of IDX files with 230 training and 120 test images of MNIST."""
+    folder = tmp_path_factory.mktemp("digits")
+    for prefix, split in (("train", mnist.train[:230]), ("t10k", mnist.test[:120])):
+        images = np.rint(split.x * 255).reshape(-1, 28, 28)
+        for name, array in (("images-idx3", images), ("labels-idx1", split.s[:, 0])):
+            header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
+            (folder / f"{prefix}-{name}-ubyte").write_bytes(header + array.astype("u1").tobytes())
+    return folder
+
+
+@pytest.fixture(scope="session")
+def small(digits):
+    """Flags of `acvae train` for a run that takes milliseconds an epoch."""
+    return f"--data={digits}", "--hidden=16", "--latent=3", "--threads=1", "--device=cpu"

@@ -24,13 +24,14 @@ CURVES = {
 
 
 def draw_run(folder: Path, model: Model, test: Split, history: list[dict[str, Any]]) -> list[Path]:
-    held_out = "validation" if model.config.validation else "test"
-    drawn = [save(curves(history, held_out), folder / "curves.png")]
+    """The curves come last, so a folder that has them has all its pictures."""
+    figures = {}
     if model.schema.image_shape and "decoder" in model.method.nets:
-        drawn.append(save(transfer_figure(model, test), folder / "transfer.png"))
+        figures["transfer.png"] = transfer_figure(model, test)
         if model.method.has_prior:
-            drawn.append(save(sample_figure(model), folder / "samples.png"))
-    return drawn
+            figures["samples.png"] = sample_figure(model)
+    figures["curves.png"] = curves(history, "validation" if model.config.validation else "test")
+    return [save(figure, folder / name) for name, figure in figures.items()]
 
 
 def transfer_figure(model: Model, test: Split, seed: int = 0) -> Figure:

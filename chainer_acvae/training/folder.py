@@ -5,6 +5,7 @@ metrics are copies from it, so a resumed run can always write them again.
 """
 
 import contextlib
+import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,13 +14,28 @@ from typing import Any
 
 import filelock
 
-from chainer_acvae import storage
-from chainer_acvae.config import Config, flag
+from chainer_acvae import methods, storage
+from chainer_acvae.config import WEIGHTS, Config, flag
 from chainer_acvae.errors import AcvaeError
 from chainer_acvae.model import Model
 from chainer_acvae.training.loop import Record, Training
 
 RESULTS = ("snapshot.h5", "model.h5", "log.jsonl", "metrics.json")
+
+
+def run_name(config: Config) -> str:
+    """A folder name from the settings, such as mnist-censored-full-lambda20-seed0."""
+    preset = methods.configure(method=config.method, data=config.data)
+    shown = [name for name in WEIGHTS if getattr(config, name) != getattr(Config, name)]
+    shown += [n for n in preset.differences(config) if n not in (*WEIGHTS, "cond", "seed")]
+    values = {name.replace("_", ""): getattr(config, name) for name in (*shown, "seed")}
+    numbers = {name: value for name, value in values.items() if type(value) in (int, float)}
+    parts = [Path(config.data).stem, config.method, config.cond]
+    parts += [f"{name}{value}".removesuffix(".0") for name, value in numbers.items()]
+    # Column names and paths may not suit a folder's name, so a digest stands for them.
+    if others := sorted(values.items() - numbers.items()):
+        parts.append(hashlib.sha256(json.dumps(others).encode()).hexdigest()[:6])
+    return "-".join(parts)
 
 
 @dataclass(frozen=True)

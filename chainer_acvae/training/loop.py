@@ -41,7 +41,7 @@ class Training:
         def report(trainer: Any) -> None:
             after_step()
             if self.updater.is_new_epoch:
-                self.history.append(self._record())
+                self.history.append(self.record())
                 after_epoch(self.history[-1])
 
         def finished(trainer: Any) -> bool:
@@ -67,7 +67,8 @@ class Training:
         chainer.serializers.NpzDeserializer(state).load(self.updater)
         self.history = history
 
-    def _record(self) -> Record:
+    def record(self) -> Record:
+        """Measure the epoch that has just ended."""
         epoch, weights = self.updater.epoch, self.method.networks.weights()
         losses = {f"train_{name}": value for name, value in self.updater.take_losses().items()}
         figures = self._evaluate() | losses

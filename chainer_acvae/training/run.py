@@ -8,7 +8,7 @@ from chainer_acvae import datasets, methods
 from chainer_acvae.config import ADJUSTABLE, Config, flag
 from chainer_acvae.errors import AcvaeError
 from chainer_acvae.training import environment
-from chainer_acvae.training.folder import Manifest, RunFolder
+from chainer_acvae.training.folder import Manifest, RunFolder, run_name
 from chainer_acvae.training.loop import Diverged, Record, Training
 
 
@@ -28,7 +28,7 @@ def run(
     out: str | Path | None, options: dict[str, Any], resume: bool, observer: Observer
 ) -> tuple[RunFolder, Training]:
     """`options` are the settings that the user gave; a resumed run supplies the others."""
-    folder = RunFolder(out or Path("runs", methods.configure(**options).name))
+    folder = RunFolder(out or Path("runs", run_name(methods.configure(**options))))
     resuming = resume and folder.config.exists()
     if resuming:
         config = _resumed_config(folder, options)

@@ -1,0 +1,159 @@
+"""The fused engine gives stock Chainer's bits."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from chainer_acvae import datasets, methods
+from chainer_acvae.compat import chainer
+from chainer_acvae.datasets import Column, Dataset, Schema, Split
+from chainer_acvae.fused import cpu
+from chainer_acvae.networks import weights_sha256
+from chainer_acvae.training.loop import Training
+from parity.tolerances import RELATIVE
+
+SETTINGS = [
+    {"method": "censored", "cond": cond, **weights}
+    for cond in ("full", "partial", "basic")
+    for weights in ({}, {"lambda_": 20}, {"gamma": 7.3}, {"lambda_": 0.3, "gamma": 2, "k": 3})
+] + [
+    {"method": "invariant", "lambda_": 0.7},
+    {"method": "invariant", "lambda_": 3, "k": 3, "layers": 2},
+    {"method": "vib"},
+    {"method": "vib", "k": 2, "beta": 0.3},
+    {"method": "vfae", "cond": "full", "alpha": 1.7},
+    {"method": "vfae", "cond": "partial", "k": 3},
+    {"method": "xie", "cond": "full", "lambda_": 0.7},
+    {"method": "xie", "cond": "partial"},
+]
+
+
+def made_up(dtype, rows=23, continuous=False):
+    """Every kind of column. 23 rows leave a short last batch."""
+    rng = np.random.default_rng(0)
+
+    def variable(name, size):
+        if not size:
+            return Column(name, "gaussian"), rng.normal(size=rows)
+        return Column(name, "categorical", tuple("abcdefghijk"[:size])), rng.integers(
+            size, size=rows
+        )
+
+    features = [(Column(f"b{i}", "bernoulli"), rng.random(rows)) for i in range(9)]
+    features += [variable(f"x{i}", size) for i, size in enumerate((0, 0, 0, 3, 11))]
+    (s, s_values), (y, y_values) = (
+        variable("s", 3 * (not continuous)),
+        variable("y", 2 * (not continuous)),
+    )
+    columns, values = zip(*features, strict=True)
+    split = Split(*(np.stack(v, axis=1).astype(dtype) for v in (values, [s_values], [y_values])))
+    return Dataset(Schema(nuisance=s, target=y, features=columns), split, split)
+
+
+def trained(dataset, **options):
+    small = {"hidden": 17, "latent": 4, "batch_size": 10, "epochs": 3, "device": "cpu"}
+    training = Training(methods.configure(**small | options), dataset)
+    training.run()
+    return training
+
+
+def assert_same_bits(first, second):
+    assert first.history == second.history
+    state, other = first.state(), second.state()
+    assert state.keys() == other.keys()
+    for name in state:
+        assert chainer.backend.CpuDevice().send(state[name]).tobytes() == other[name].tobytes(), (
+            name
+        )
+
+
+def assert_engines_agree(dataset, **options):
+    assert_same_bits(*(trained(dataset, engine=e, **options) for e in ("fused", "stock")))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("options", SETTINGS, ids=lambda o: "-".join(map(str, o.values())))
+def test_weights_moments_and_log_are_identical(options, dtype):
+    assert_engines_agree(made_up(dtype), dtype=dtype, **options)
+
+
+@pytest.mark.parametrize("method", ["censored", "invariant", "vib", "xie"])
+def test_continuous_nuisance_and_target(method):
+    assert_engines_agree(made_up("float32", continuous=True), method=method, lambda_=2)
+
+
+@settings(max_examples=25)
+@given(
+    method=st.sampled_from(list(methods.METHODS)),
+    k=st.integers(1, 9),
+    sizes=st.fixed_dictionaries(
+        {name: st.sampled_from([1, 2, 11, 40]) for name in ("hidden", "latent", "batch_size")}
+    ),
+)
+def test_any_shape(method, k, sizes):
+    """Sizes of 1 send NumPy to other BLAS routines and other summation orders."""
+    k = 1 if method == "xie" else k
+    assert_engines_agree(
+        made_up("float32", rows=12), method=method, lambda_=1.1, k=k, epochs=1, **sizes
+    )
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_paper_size_on_mnist(mnist, threads):
+    dataset = Dataset(mnist.schema, mnist.train[:1050], mnist.test[:100])
+    paper = {"hidden": 500, "latent": 20, "batch_size": 100}
+    assert_engines_agree(dataset, lambda_=20, epochs=1, threads=threads, **paper)
+
+
+@pytest.mark.slow
+def test_three_whole_epochs_of_mnist(mnist):
+    """Long enough for Adam's first moment to reach denormals on rarely lit pixels."""
+    assert_engines_agree(mnist, lambda_=20, hidden=500, latent=20, batch_size=100, threads=1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_adam_keeps_its_bits_as_the_first_moment_decays_to_rest(dtype):
+    tiny = np.finfo(dtype).smallest_normal
+    start = np.array([0.3, -0.3, 0.0, 1e-37, 0.3, 0.3], dtype)
+    first_gradient = (tiny * np.array([50, -50, 50, 50, 0, 1e8])).astype(dtype)
+    link = chainer.Link()
+    with link.init_scope():
+        link.w = chainer.Parameter(start.copy())
+    stock = chainer.optimizers.Adam().setup(link)
+    weights, m, v = start.copy(), np.zeros_like(start), np.zeros_like(start)
+    for step in range(500):
+        link.w.grad = first_gradient * dtype(step in (0, 490))
+        stock.update()
+        scalars = map(dtype, (stock.alpha_t, 1 - stock.beta1, 1 - stock.beta2, stock.eps))
+        cpu.adam(link.w.grad, *scalars, weights, m, v)
+        state = link.w.update_rule.state
+        assert [a.tobytes() for a in (weights, m, v)] == [
+            a.tobytes() for a in (link.w.array, state["m"], state["v"])
+        ]
+        if step == 480:
+            assert 0 < m[0] <= 5 * np.finfo(dtype).smallest_subnormal
+
+
+def test_either_engine_resumes_the_other():
+    dataset = made_up("float32")
+    whole = trained(dataset, lambda_=2)
+    for first, second in (("fused", "stock"), ("stock", "fused")):
+        begun = trained(dataset, lambda_=2, epochs=1, engine=first)
+        resumed = Training(whole.config.replace(engine=second), dataset)
+        resumed.restore(begun.state(), begun.history)
+        resumed.run()
+        assert_same_bits(resumed, whole)
+
+
+@pytest.mark.parametrize("method", list(methods.METHODS))
+def test_a_device_repeats_its_own_bits_and_agrees_with_the_cpu(method, device):
+    dataset = made_up("float32")
+    first, again = (trained(dataset, method=method, lambda_=2, device=device) for _ in range(2))
+    weights = first.method.networks.weights()
+    assert weights_sha256(weights) == again.history[-1]["weights_sha256"]
+    expected = trained(dataset, method=method, lambda_=2, engine="stock").method.networks.weights()
+    for name, array in expected.items():
+        assert np.abs(weights[name] - array).max() <= RELATIVE["float32"] * np.abs(array).max(), (
+            name
+        )
