@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import chainer_acvae
-from chainer_acvae.cli import saved, train, verify
+from chainer_acvae.cli import apply, audit, saved, train, verify
 from chainer_acvae.errors import AcvaeError
 
-MODULES = (train, verify, saved)
+MODULES = (train, verify, apply, saved, audit)
 
 
 class Parser(argparse.ArgumentParser):

@@ -1,0 +1,61 @@
+"""Which findings are more than chance, and the sentence that closes an audit."""
+
+from collections.abc import Mapping
+from typing import Any
+
+FALSE_ALARM_RATE = 0.05  # for a whole audit, not for each adversary
+
+
+def judge(audit: Mapping[str, Any]) -> dict[str, Any]:
+    """`worst`, the strongest result on each kind of code, and `verdict`."""
+    results = [result for result in audit["results"] if result["codes"] != "raw"]
+    score = "r2" if audit["nuisance"]["continuous"] else "auc"
+    judged = [
+        {**result, "beyond_chance": result["p_value"] * len(results) < FALSE_ALARM_RATE}
+        for result in results
+    ]
+    judged.sort(key=lambda result: (result["beyond_chance"], result[score]), reverse=True)
+    worst: dict[str, Any] = {}
+    for result in judged:
+        worst.setdefault(result["codes"], result)
+    return {"worst": worst, "verdict": _sentence(audit, list(worst.values()), len(results))}
+
+
+def adversary_name(result: Mapping[str, Any]) -> str:
+    depth = result["depth"]
+    mlp = f"{depth} × 64 MLP" if depth else "linear model"
+    return {"mlp": mlp, "wide": "2 × 256 MLP", "trees": "boosted trees"}[result["adversary"]]
+
+
+def _sentence(audit: Mapping[str, Any], worst: list[Mapping[str, Any]], tries: int) -> str:
+    first, *others = worst
+    name, codes = audit["nuisance"]["name"], audit["codes"]
+    who = f"the {first['protocol']} protocol's {adversary_name(first)}"
+    if not first["beyond_chance"]:
+        return (
+            f"None of {tries} adversaries recovered {name} better than the luckiest of so many "
+            f"might by chance (the best, {who} on {codes[first['codes']]}, reached "
+            f"{_headline(first)}), which does not rule out a leak that a stronger adversary or "
+            "more rows would find."
+        )
+    figures = _headline(first)
+    if "accuracy" in first:
+        figures += (
+            f" (guessing gives 0.5) and accuracy {first['accuracy']:.3f} "
+            f"(the majority share is {audit['majority_share']:.3f})"
+        )
+    rest = "".join(
+        f"; {codes[other['codes']]} leak too, with {_headline(other)}"
+        if other["beyond_chance"]
+        else f"; on {codes[other['codes']]} the best {_headline(other)} could be chance"
+        for other in others
+    )
+    return (
+        f"The worst leak found is in the {codes[first['codes']]}, where {who} recovered {name} "
+        f"with {figures}, more than chance explains among {tries} adversaries{rest}; "
+        "a stronger adversary may find more."
+    )
+
+
+def _headline(result: Mapping[str, Any]) -> str:
+    return f"AUC {result['auc']:.3f}" if "auc" in result else f"R² {result['r2']:.3f}"

@@ -1,0 +1,119 @@
+"""An audit's pictures, from the content of audit.json: Moyer Fig. 1 and 2."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from chainer_acvae.figures import plain
+
+Audit = Mapping[str, Any]
+
+SCORES = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "auc": "AUC",
+    "r2": "R²",
+}
+PROTOCOLS = {
+    "paper": ("paper: absolute error", "tab:blue", -0.07),
+    "strict": ("strict protocol", "tab:orange", 0.07),
+}
+BESIDE_THE_DEPTHS = {"wide": 4, "trees": 5}
+# Red is the largest category, as in the paper. Those beyond this list share grey.
+COLOURS = [colormaps["tab10"](number) for number in (3, 0, 2, 1, 4, 5, 6, 8, 9)] + ["black"]
+LABEL_LENGTH = 30
+
+
+def draw_depth(axes: Axes, audit: Audit, codes: str = "sampled", score: str = "accuracy") -> None:
+    """A score against the adversary's depth, with 95% intervals. Labelled for `axes.legend()`."""
+    if codes not in audit["codes"]:
+        codes = "sampled"  # a deterministic encoder's means
+    results = [result for result in audit["results"] if result["codes"] == codes]
+    for protocol, (label, colour, shift) in PROTOCOLS.items():
+        own = [result for result in results if result["protocol"] == protocol]
+        places = np.array([BESIDE_THE_DEPTHS.get(r["adversary"], r["depth"]) for r in own]) + shift
+        values = [result[score] for result in own]
+        axes.vlines(places, *np.transpose([r[f"{score}_interval"] for r in own]), color=colour)
+        axes.plot(places[:4], values[:4], "o-", color=colour, markersize=4, label=label)
+        axes.plot(places[4:], values[4:], "s", color=colour, markersize=4)
+    if raw := [result[score] for result in audit["results"] if result["codes"] == "raw"]:
+        axes.axhline(
+            max(raw), color="grey", linestyle=":", label=f"best on {audit['codes']['raw']}"
+        )
+    if score == "accuracy":
+        axes.axhline(audit["majority_share"], color="black", ls="--", lw=1, label="majority share")
+    elif (chance := {"auc": 0.5, "r2": 0.0}.get(score)) is not None:
+        axes.axhline(chance, color="black", ls="-.", lw=1, label="guessing")
+    axes.set_xticks(range(6), ["0", "1", "2", "3", "2 × 256", "trees"])
+    axes.set_xlabel("hidden layers of 64, then the other adversaries")
+    axes.set_ylabel(f"adversary's {SCORES[score]}")
+    axes.set_title(audit["codes"][codes].capitalize(), fontsize=10)
+    axes.grid(alpha=0.3)
+
+
+def draw_tsne(axes: Axes, audit: Audit, legend: bool = True) -> None:
+    """The first held-out rows' codes, coloured by the nuisance."""
+    points, c = np.array(audit["tsne"]["points"]), np.array(audit["tsne"]["c"])
+    name = _short(audit["nuisance"]["name"])
+    axes.set(xticks=[], yticks=[])
+    axes.set_title(f"t-SNE of {audit['codes'][audit['tsne']['codes']]}", fontsize=10)
+    if audit["nuisance"]["continuous"]:
+        dots = axes.scatter(*points.T, c=c, s=8, linewidths=0)
+        if legend:
+            axes.figure.colorbar(dots, ax=axes, label=f"{name} (standardised)")
+        return
+    values, counts = np.unique(c, return_counts=True)
+    colours = dict(zip(values[np.argsort(-counts, kind="stable")], COLOURS, strict=False))
+    # One call, in the rows' order, so that no category is painted over another.
+    axes.scatter(*points.T, c=[colours.get(value, "lightgrey") for value in c], s=8, linewidths=0)
+    if legend:
+        entries = [(audit["nuisance"]["categories"][v], colours[v]) for v in sorted(colours)]
+        if len(values) > len(colours):
+            entries.append((f"{len(values) - len(colours)} others", "lightgrey"))
+        handles = [axes.scatter([], [], color=colour, s=16) for _, colour in entries]
+        box = axes.legend(
+            handles, ["-"] * len(handles), title=name, loc="upper left", bbox_to_anchor=(1, 1)
+        )
+        # Set afterwards, since Matplotlib may drop a label that starts with an underscore.
+        for text, (label, _) in zip(box.get_texts(), entries, strict=True):
+            text.set_text(_short(label))
+
+
+def depth_figure(audit: Audit) -> Figure:
+    """A column per kind of code. Accuracy has AUC under it, which sees leaks that it misses."""
+    kinds = [codes for codes in audit["codes"] if codes != "raw"]
+    scores = ["r2"] if audit["nuisance"]["continuous"] else ["accuracy", "auc"]
+    figure = Figure((2.4 + 3.6 * len(kinds), 1 + 2.8 * len(scores)), layout="constrained")
+    grid = figure.subplots(len(scores), len(kinds), sharex=True, sharey="row", squeeze=False)
+    entries = {}
+    for (row, column), axes in np.ndenumerate(grid):
+        draw_depth(axes, audit, kinds[column], scores[row])
+        axes.label_outer()
+        entries.update(
+            {label: h for h, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+        )
+    figure.legend(entries.values(), entries, loc="outside lower center", ncols=3, fontsize=8)
+    name, rows = _short(audit["nuisance"]["name"]), audit["rows"]["test"]
+    figure.suptitle(
+        f"Recovering {name} on {rows:,} {audit['held_out']} rows, with 95% intervals", fontsize=10
+    )
+    return figure
+
+
+def tsne_figure(audit: Audit) -> Figure:
+    figure = Figure((6.2, 5), layout="constrained")
+    draw_tsne(figure.add_subplot(), audit)
+    figure.supxlabel(
+        f"The first {len(audit['tsne']['c']):,} {audit['held_out']} rows. "
+        "Colours can look well mixed while the codes leak.",
+        fontsize=9,
+    )
+    return figure
+
+
+def _short(text: str) -> str:
+    return plain(text if len(text) <= LABEL_LENGTH else text[: LABEL_LENGTH - 1] + "…")
