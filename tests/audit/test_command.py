@@ -1,0 +1,135 @@
+"""`acvae audit` on trained runs: its files, its words and its refusals."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+
+from chainer_acvae import cli, storage
+from chainer_acvae.evaluation.audit import Pair, audit_run, features, run, training, trees
+from chainer_acvae.evaluation.saved import open_run
+from chainer_acvae.figures import leakage, save
+from chainer_acvae.layout import Layout
+from chainer_acvae.methods import METHODS
+from chainer_acvae.model import Model
+
+AWKWARD = ["$\\frac{$", "_b"]
+
+
+@pytest.fixture(autouse=True)
+def hasty(monkeypatch):
+    monkeypatch.setattr(training, "STEPS", 8)
+    monkeypatch.setattr(trees, "MAX_ROUNDS", 3)
+
+
+def train(folder, method, nuisance="group", target="label"):
+    rng = np.random.default_rng(0)
+    lines = ["a,b,group,age,label"]
+    for a, b, age in rng.standard_normal((150, 3)):
+        lines.append(f"{a},{b},{AWKWARD[int(a > -0.5)]},{age + a},{'yes' if b > 0 else 'no'}")
+    (folder / "table.csv").write_text("\n".join(lines))
+    flags = {"data": folder / "table.csv", "nuisance": nuisance, "target": target}
+    flags |= {"method": method, "epochs": 1, "latent": 2, "hidden": 4, "out": folder / "run"}
+    flags |= {"device": "cpu", "engine": "stock", "threads": 1}
+    assert cli.main(["train", *(f"--{name}={value}" for name, value in flags.items())]) == 0
+    return folder / "run"
+
+
+@pytest.fixture(scope="module")
+def vib(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("vib"), "vib")
+
+
+def test_the_command_prints_a_table_and_writes_its_files(vib, acvae, monkeypatch):
+    noises, codes = {}, Model.codes
+
+    def spy(self, x, s, *, mean=False, seed=0):
+        noises[len(x)] = seed
+        return codes(self, x, s, mean=mean, seed=seed)
+
+    monkeypatch.setattr(Model, "codes", spy)
+    printed = acvae("audit", vib)
+    audit = storage.read_json(vib / "audit.json")
+    json.dumps(audit, allow_nan=False)
+    assert noises[120] != noises[30]
+    assert printed.splitlines()[-1] == audit["verdict"]
+    for words in ("On sampled codes", "On posterior means", "On raw features", "parity gap"):
+        assert words in printed
+    kinds = [result["codes"] for result in audit["results"]]
+    assert kinds == ["sampled"] * 10 + ["mean"] * 10 + ["raw"] * 3
+    metrics = json.loads((vib / "metrics.json").read_text())
+    assert audit["weights_sha256"] == metrics["weights_sha256"]
+    assert all((vib / name).read_bytes().startswith(b"\x89PNG") for name in run.FILES[1:])
+
+    model, dataset = open_run(vib)
+    s, y = dataset.test.s[:, 0], dataset.test.y[:, 0]
+    guesses = model.predictor_outputs(model.codes(dataset.test.x, None, mean=True)).argmax(axis=1)
+    on_means = audit["predictor"]["results"][1]
+    assert on_means["accuracy"] == (guesses == y).mean()
+    assert on_means["parity_gap"] == pytest.approx(
+        abs(guesses[s == 0].mean() - guesses[s == 1].mean())
+    )
+    assert audit["majority_share"] == pytest.approx(max(s.mean(), 1 - s.mean()))
+    assert audit["tsne"]["c"] == s.tolist() and np.shape(audit["tsne"]["points"]) == (30, 2)
+
+
+def test_a_seed_gives_one_audit_of_a_bounded_number_of_rows(vib, monkeypatch):
+    monkeypatch.setattr(run, "MAX_TRAINING_ROWS", 40)
+    monkeypatch.setattr(run, "MAX_TEST_ROWS", 25)
+    first, again, other = (run.audit_model(*open_run(vib), seed, iter) for seed in (0, 0, 1))
+    assert first == again and first["results"] != other["results"]
+    assert first["rows"] == {"fit": 34, "validation": 6, "test": 25}
+
+
+def test_a_deterministic_encoder_and_a_continuous_nuisance(tmp_path, acvae):
+    model = shutil.copy(train(tmp_path, "xie", "age", "b") / "model.h5", tmp_path / "mine.h5")
+    printed = acvae("audit", model)
+    audit = storage.read_json(tmp_path / "mine-audit" / "audit.json")
+    assert "On deterministic codes" in printed and "R²" in printed and "AUC" not in printed
+    assert list(audit["codes"]) == ["sampled", "raw"] and len(audit["results"]) == 13
+    assert "r2" in audit["predictor"]["results"][0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_can_be_audited(tmp_path, method):
+    audit = audit_run(train(tmp_path, method))
+    assert ("mean" in audit["worst"]) == bool(METHODS[method].noise_draws)
+    assert bool(audit["predictor"]) == METHODS[method].supervised
+
+
+def test_refusals(vib, tmp_path, refused):
+    assert "neither a model nor a run" in refused("audit", tmp_path)
+    (tmp_path / "model.h5").write_bytes((vib / "model.h5").read_bytes()[:500])
+    assert "damaged" in refused("audit", tmp_path)
+    assert "as a folder" in refused("audit", vib, "--out", tmp_path / "model.h5")
+
+
+def test_many_raw_features_give_way_to_their_principal_components(monkeypatch):
+    monkeypatch.setattr(features, "CELLS_AT_ONCE", 500 * 70)
+    stored = np.random.default_rng(0).integers(5, size=(300, 1)).astype("float32") * 100
+    raw, words = features.raw_features(Pair(stored, stored[:9]), Layout(categorical=(500,)), 0)
+    assert raw.train.shape == (300, 64) and words == "raw features (64 principal components)"
+    squared_distances = ((raw.train[:, None] - raw.test) ** 2).sum(axis=2)
+    np.testing.assert_allclose(squared_distances, 2 * (stored != stored[:9].T), atol=1e-4)
+
+
+def test_names_stay_text_and_the_majority_is_red(tmp_path):
+    audit = {
+        "nuisance": {"name": "$x", "continuous": False, "categories": AWKWARD},
+        "codes": {"sampled": "sampled codes"},
+        "tsne": {"codes": "sampled", "points": [[0, 0], [1, 1], [2, 0]], "c": [0, 1, 1]},
+    }
+    axes = Figure().add_subplot()
+    leakage.draw_tsne(axes, audit)
+    save(axes.figure, tmp_path / "tsne.png")
+    assert [text.get_text() for text in axes.get_legend().get_texts()] == [r"\$\frac{\$", "_b"]
+    assert axes.collections[0].get_facecolors()[:, :3].argmax(axis=1).tolist() == [2, 0, 0]
+
+
+@pytest.mark.parametrize("z", [np.ones((10, 3)), np.arange(10.0)[:, None]])
+def test_tsne_of_constant_codes_and_of_one_column(z):
+    points = features.tsne_points(z, seed=0)
+    assert points.shape == (10, 2) and np.isfinite(points).all()
