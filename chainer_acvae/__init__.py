@@ -3,9 +3,22 @@
 The names in `__all__` are the public API. The modules beneath are internal.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from chainer_acvae.api import train
 from chainer_acvae.errors import AcvaeError
 from chainer_acvae.model import Model, load
 
+if TYPE_CHECKING:
+    from chainer_acvae.transformer import InvariantEncoder
+
 __version__ = "0.1.0"
-__all__ = ["AcvaeError", "Model", "load", "train"]
+__all__ = ["AcvaeError", "InvariantEncoder", "Model", "load", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "InvariantEncoder":  # scikit-learn is slow to import
+        from chainer_acvae.transformer import InvariantEncoder
+
+        return InvariantEncoder
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from chainer_acvae import losses, methods, storage
 from chainer_acvae.compat import chainer
@@ -28,34 +27,59 @@ class Model:
         details = {"config": self.config.to_json(), "schema": self.schema.to_json()}
         storage.write_archive(Path(path), "model", self.method.networks.weights(), details)
 
-    def encode(
-        self, x: ArrayLike, s: ArrayLike | None = None, *, mean: bool = False, seed: int = 0
-    ) -> np.ndarray:
-        """A sampled code per row; with `mean`, the posterior mean, which leaks more."""
-        rows = np.asarray(x, self.config.dtype).reshape(len(np.asarray(x)), -1)
-        return self.codes(rows, self._nuisance(s, len(rows)), mean=mean, seed=seed)
+    # These four take arrays or DataFrames in the user's own units and labels. They import
+    # `serving` late, because pandas and Arrow would delay the first step of training.
 
-    def decode(self, z: ArrayLike, s: ArrayLike | None = None) -> np.ndarray:
-        """The data that each code stands for under the nuisance value `s`."""
-        codes = np.asarray(z, self.config.dtype)
-        return self.reconstructions(codes, self._nuisance(s, len(codes)))
+    def encode(self, x: Any, s: Any = None, *, mean: bool = False, seed: int = 0) -> np.ndarray:
+        """A sampled code per row; with `mean`, the posterior mean, which leaks more.
 
-    def _nuisance(self, s: ArrayLike | None, rows: int) -> np.ndarray | None:
-        return None if s is None else np.broadcast_to(s, rows).astype(self.config.dtype)[:, None]
+        `s` is needed only if the encoder takes it and the DataFrame `x` lacks that column.
+        """
+        from chainer_acvae import serving
+
+        return serving.all_codes(self, serving.arrays_of(self, x, s), mean, seed)
+
+    def decode(self, z: Any, s: Any = None) -> Any:
+        """What each code stands for under `s`: a DataFrame, or a row of pixels in 0..1."""
+        from chainer_acvae import serving
+
+        return serving.decoded(self, z, s)
+
+    def transfer(self, x: Any, s: Any = None, *, to: Any, mean: bool = False, seed: int = 0) -> Any:
+        """The rows as they would be under the nuisance value `to`, in the form of `x`."""
+        from chainer_acvae import serving
+
+        arrays = serving.arrays_of(self, x, s)
+        swap = serving.Swap(self, to, len(arrays.x), "to")
+        return swap.like(serving.all_codes(self, arrays, mean, seed), arrays)
+
+    def predict(self, x: Any, s: Any = None, *, mean: bool = False, seed: int = 0) -> np.ndarray:
+        """A supervised method's likeliest label, or expected value, for each row."""
+        from chainer_acvae import serving
+
+        serving.require_predictor(self)
+        z = serving.all_codes(self, serving.arrays_of(self, x, s), mean, seed)
+        return next(iter(serving.predictions(self, z).values()))
 
     # The methods below take and give rows in the stored form of `Layout`.
 
     def codes(
         self, x: np.ndarray, s: np.ndarray | None, *, mean: bool = False, seed: int = 0
     ) -> np.ndarray:
+        return self.drawn_codes(x, s, None if mean else stream(seed, "codes"))
+
+    def drawn_codes(
+        self, x: np.ndarray, s: np.ndarray | None, noise_rng: np.random.Generator | None
+    ) -> np.ndarray:
+        """Posterior means if there is no generator."""
         method, latent = self.method, self.config.latent
         if method.encoder_takes_s and s is None:
             raise AcvaeError(f"this encoder also needs the nuisance, {self.schema.nuisance.name!r}")
         inputs = method.encoder_inputs((x, method.layouts.x), (s, method.layouts.s))
         posterior = self._infer("encoder", *inputs)
-        if mean or not method.noise_draws:
+        if noise_rng is None or not method.noise_draws:
             return posterior[:, :latent].copy()
-        noise = stream(seed, "codes").standard_normal((1, len(x), latent))
+        noise = noise_rng.standard_normal((1, len(x), latent))
         return losses.sample(posterior, noise.astype(posterior.dtype)).array
 
     def reconstructions(self, z: np.ndarray, s: np.ndarray | None) -> np.ndarray:

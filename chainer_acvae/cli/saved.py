@@ -4,8 +4,10 @@ import argparse
 import json
 from pathlib import Path
 
+from chainer_acvae.cli import apply
 from chainer_acvae.cli.common import Commands, add_command, add_run_arguments, seed
 from chainer_acvae.cli.console import print_summary
+from chainer_acvae.errors import AcvaeError
 from chainer_acvae.evaluation import saved
 from chainer_acvae.model import load
 
@@ -22,6 +24,16 @@ def add_commands(commands: Commands) -> None:
         add_run_arguments(parser)
         parser.add_argument("--seed", type=seed, default=0, help="another draw (default: 0)")
         parser.add_argument("-o", "--out", type=Path, help=f"(default: ./{picture}.png)")
+    parser.add_argument(
+        "file",
+        nargs="?",
+        type=Path,
+        metavar="FILE",
+        help=f"rows to decode under --to; -o is then {apply.OUTPUT_HELP} (default: ./transfer.csv, "
+        "or ./transfer.npz for images)",
+    )
+    parser.add_argument("--to", metavar="VALUE", help="the nuisance value to give FILE's rows")
+    apply.add_row_flags(parser)
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
@@ -43,9 +55,16 @@ def sample(arguments: argparse.Namespace) -> None:
 
 
 def transfer(arguments: argparse.Namespace) -> None:
-    """Redraw test images under every value of the nuisance (Wang Fig. 3)."""
+    """Decode a file's rows under another nuisance value; with no file, draw Wang Fig. 3."""
+    if arguments.file:
+        return apply.transfer_file(arguments)
+    if arguments.to is not None or arguments.keep or arguments.mean:
+        raise AcvaeError("--to, --keep and --mean need a FILE: acvae transfer RUN FILE --to VALUE")
+
     from chainer_acvae.figures import run, save
 
+    if not load(arguments.run).schema.image_shape:
+        raise AcvaeError("this run's data are not images: give acvae transfer RUN FILE --to VALUE")
     model, dataset = saved.open_run(arguments.run, arguments.device)
     figure = run.transfer_figure(model, dataset.test, arguments.seed)
     print("Wrote", save(figure, arguments.out or Path("transfer.png")))

@@ -21,6 +21,12 @@ def load(config: Config) -> Dataset:
     if config.data not in SHIPPED_DATA and Path(config.data).is_dir():
         return idx.load(Path(config.data), config)
 
-    from chainer_acvae.datasets import shipped  # Arrow would delay MNIST's first step
+    # Arrow and pandas would delay MNIST's first step.
+    from chainer_acvae.datasets import files, own, shipped
 
-    return {"adult": shipped.adult, "german": shipped.german}[config.data](config)
+    if config.data in SHIPPED_DATA:
+        return {"adult": shipped.adult, "german": shipped.german}[config.data](config)
+    data = files.open_file(Path(config.data))
+    return own.load(
+        data, files.open_file(Path(config.test_data)) if config.test_data else None, config
+    )

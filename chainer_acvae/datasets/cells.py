@@ -36,8 +36,10 @@ class Cells:
         return replace(self, raw=self.raw.filter(chosen), rows=self.rows[chosen])
 
     def error(self, index: int | np.integer, problem: str) -> AcvaeError:
+        is_lone_value = len(self) == 1 and self.rows[index] == 1
+        place = self.source if is_lone_value else f"{self.source}, row {self.rows[index]}"
         return AcvaeError(
-            f"{self.source}, row {self.rows[index]}: {quoted(self.column)} is "
+            f"{place}: {quoted(self.column)} is "
             f"{quoted(self._values[int(index)].as_py())}, {problem}"
         )
 
@@ -80,15 +82,38 @@ class Cells:
                 )
         return self.numbers
 
-    def labels(self) -> tuple[np.ndarray, list[str]]:
-        """Each cell's place in a list of labels, or -1 where it is missing; and that list."""
+    def labels(self, most: int | None = None) -> tuple[np.ndarray, list[str]]:
+        """Each cell's place in a list of labels, or -1 where it is missing; and that list.
+
+        The list is in the order of first occurrence, and is cut off after `most`.
+        """
         encoded = pc.dictionary_encode(self._values)
-        texts = map(str, encoded.dictionary.to_numpy(zero_copy_only=False))
+        distinct = encoded.dictionary[:most].to_numpy(zero_copy_only=False)
+        return encoded.indices.fill_null(-1).to_numpy(), [self._label(str(v)) for v in distinct]
+
+    def are_codes(self) -> bool:
+        """Whether whole numbers are written like 007, or any were stored as categories."""
+        if pa.types.is_dictionary(self.raw.type):
+            return True
+        if not _is_text(self._values) or self.numbers is None or (self.numbers % 1).any():
+            return False
+        return bool(pc.match_substring_regex(self._values, r"^0\d+$").true_count)
+
+    def as_given(self) -> pa.Array:
+        """For copying to an output: nothing is taken for a number or for missing."""
+        values = self.raw.dictionary_decode() if pa.types.is_dictionary(self.raw.type) else self.raw
+        if values.type in (pa.string(), pa.large_string(), pa.string_view(), pa.binary()):
+            return pc.utf8_trim_whitespace(values.cast(pa.string()))
+        return values
+
+    def _label(self, text: str) -> str:
         if self.decimal != ".":
-            texts = (re.sub(r"^([+-]?\d+),(\d+)$", r"\1.\2", text) for text in texts)
+            text = re.sub(r"^([+-]?\d+),(\d+)$", r"\1.\2", text)
+        if re.fullmatch(r"-?\d\.\d+e[+-]\d\d", text):  # as np.savetxt writes every number
+            text = str(float(text))
         # One missing value makes pandas hold, and write, whole numbers as 1.0.
-        labels = [re.sub(r"^(-?\d+)\.0+$", r"\1", text) for text in texts]
-        return encoded.indices.fill_null(-1).to_numpy(), labels
+        text = re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+        return "0" if text == "-0" else text
 
     @cached_property
     def _values(self) -> pa.Array:
@@ -123,7 +148,8 @@ def spelling(label: str) -> str | float:
     """What is left of a label without its case, a final full stop or a number's format."""
     if re.match(r"^[+-]?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]?\d+)?$", label):
         return float(label)
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).removesuffix(".")
+    words = unicodedata.normalize("NFKC", label).casefold().split()
+    return " ".join(words).removesuffix(".").removeprefix("'")  # the apostrophe of our outputs
 
 
 def _is_text(values: pa.Array) -> bool:

@@ -12,7 +12,7 @@ from chainer_acvae.datasets.wording import counted, listed, suggestion
 
 
 def stored_rows(columns: Sequence[Column], chunk: Mapping[str, Cells], dtype: str) -> np.ndarray:
-    rows = np.empty((len(columns), len(chunk[columns[0].name])), dtype)
+    rows = np.empty((len(columns), len(next(iter(chunk.values())))), dtype)
     for place, column in enumerate(columns):
         rows[place] = stored(column, chunk[column.name])
     return np.ascontiguousarray(rows.T)

@@ -12,6 +12,7 @@ from chainer_acvae.errors import AcvaeError
 
 # A nuisance or target of whole numbers is a set of classes up to this many values.
 MAX_NUMBERED_CLASSES = 20
+NUMBERS_REMEMBERED = 16  # of a feature: enough to tell two values from many
 MIN_IDENTIFIERS = 20  # fewer values may all differ by chance
 NUMBER_LIKE = re.compile(r"[-+−(']?[$€£]?\s?[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-%$€£)]?")
 IDENTIFIER_NAME = re.compile(r"((^|[\W_])(?i:id)|[a-z]I[dD])$")
@@ -27,7 +28,7 @@ class Survey:
         self._too_many = False  # for labels, which are then no longer collected
         self._not_numbers: Cells | None = None
         self._count, self._low, self._high, self._whole = 0, np.inf, -np.inf, True
-        self._distinct = self._rising = self._padded = False
+        self._distinct = self._rising = self._coded = False
 
     def add(self, cells: Cells, places: np.ndarray) -> None:
         """`places` numbers the cells' rows among all that are used."""
@@ -43,7 +44,7 @@ class Survey:
         if not self._too_many:
             self._add_labels(cells, places)
         self._count += len(cells)
-        if self._too_many and self._is_text():
+        if self._too_many and (self._is_text() or self.kind == "categorical"):
             self._check_text()  # which refuses now, not at the end of a long file
 
     def column(self) -> Column:
@@ -93,18 +94,18 @@ class Survey:
             self._rising = bool((np.diff(numbers) > 0).all())
 
     def _add_labels(self, cells: Cells, places: np.ndarray) -> None:
-        codes, labels = cells.labels()
-        for label, first in zip(labels, np.unique(codes, return_index=True)[1], strict=True):
+        self._coded = self._coded or cells.are_codes()
+        are_labels = self._is_text() or self.kind == "categorical"
+        most = MAX_CATEGORIES if are_labels or self.role != "feature" else NUMBERS_REMEMBERED
+        codes, labels = cells.labels(3 * most)  # with room for 1 and 1.0, which are one label
+        firsts = np.unique(codes, return_index=True)[1]
+        for label, first in zip(labels, firsts, strict=False):
             self.first_rows.setdefault(label, int(places[first]))
-        self._too_many = len(self.first_rows) > MAX_CATEGORIES
-        self._distinct = MIN_IDENTIFIERS <= len(self.first_rows) == self._count + len(cells)
-        self._padded = any(re.fullmatch(r"0\d+", label) for label in self.first_rows)
+        self._too_many = len(self.first_rows) > most or len(firsts) > len(labels)
+        self._distinct = not self._count and MIN_IDENTIFIERS <= len(firsts) == len(cells)
 
     def _is_text(self) -> bool:
-        """Whole numbers with leading zeros, such as 007, are codes rather than amounts."""
-        if self.kind == "gaussian":
-            return False
-        return self._not_numbers is not None or (self._whole and self._padded)
+        return self.kind != "gaussian" and (self._not_numbers is not None or self._coded)
 
     def _is_numbering(self) -> bool:
         dense = self._high - self._low < 2 * self._count

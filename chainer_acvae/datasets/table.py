@@ -29,14 +29,16 @@ class Table:
     def __post_init__(self) -> None:
         check_size(self.name, 0, len(self.columns))
         if repeated := [name for name, count in Counter(self.columns).items() if count > 1]:
-            raise AcvaeError(f"{self.name} has two columns named {quoted(repeated[0])}")
+            raise AcvaeError(
+                f"{self.name} has two columns named {quoted(repeated[0])} in its header"
+            )
 
     def require(self, names: Iterable[str], purpose: str = "") -> None:
         present = set(self.columns)
         wanted = list(names)
         for name in wanted:
             if name not in present:
-                others = [c for c in self.columns if c not in wanted] or self.columns
+                others = sorted(present.difference(wanted)) or self.columns
                 raise AcvaeError(
                     f"{self.name} has no column {quoted(name)}{purpose}; {suggestion(name, others)}"
                 )

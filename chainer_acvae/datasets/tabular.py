@@ -46,15 +46,14 @@ class Plan(NamedTuple):
     notes: tuple[str, ...]
 
 
-def load(table: Table, test: Table | None, config: Config) -> Dataset:
-    schema, train, held_out, notes = plan(table, test, config)
-    if not schema.features:
+def load(table: Table, test: Table | None, config: Config, hold_out: bool = True) -> Dataset:
+    planned = plan(table, test, config, hold_out)
+    if not planned.schema.features:
         raise AcvaeError(f"{table.name} has no column left to learn from")
-    splits = (convert(schema, rows, config.dtype) for rows in (train, held_out))
-    return Dataset(schema, *splits, notes=notes)  # type: ignore[misc]
+    return convert(planned, config.dtype)
 
 
-def plan(table: Table, test: Table | None, config: Config) -> Plan:
+def plan(table: Table, test: Table | None, config: Config, hold_out: bool) -> Plan:
     """Everything but the arrays. Under `config.validation`, `test` is not read."""
     surveys = _surveys(table, config)
     names = [survey.name for survey in surveys]
@@ -74,7 +73,7 @@ def plan(table: Table, test: Table | None, config: Config) -> Plan:
     first_rows = {row for survey in discrete for row in survey.first_rows.values()}
     train, held_out = Rows(table, usable.copy()), Rows(table, usable.copy())
     train.chosen[usable], held_out.chosen[usable] = choose_rows(
-        int(usable.sum()), config, test is not None, first_rows
+        int(usable.sum()), config, test is not None or not hold_out, first_rows
     )
     if test and not config.validation:
         usable, test_notes = _usable_rows(test, names, required)
@@ -98,17 +97,30 @@ def plan(table: Table, test: Table | None, config: Config) -> Plan:
     return Plan(schema, train, held_out, tuple(notes))
 
 
-def convert(schema: Schema, rows: Rows, dtype: str) -> Split:
+def convert(planned: Plan, dtype: str) -> Dataset:
+    schema, train, held_out, notes = planned
+    passes = [[train, held_out]] if train.table is held_out.table else [[train], [held_out]]
+    first, second = (split for parts in passes for split in _splits(schema, parts, dtype))
+    return Dataset(schema, first, second, notes)
+
+
+def _splits(schema: Schema, parts: list[Rows], dtype: str) -> list[Split]:
+    """Converts parts of one table in one pass, straight into their final arrays."""
     groups = [schema.stored_features, [schema.nuisance], [schema.target] if schema.target else []]
-    x, s, y = arrays = [np.empty((rows.chosen.sum(), len(group)), dtype) for group in groups]
-    start = 0
+    rows = Rows(parts[0].table, np.any([part.chosen for part in parts], axis=0))
+    masks = [part.chosen[rows.chosen] for part in parts]
+    arrays = [[np.empty((mask.sum(), len(group)), dtype) for group in groups] for mask in masks]
+    start, filled = 0, [0] * len(parts)
     for chunk in rows.chunks([column.name for group in groups for column in group]):
-        stop = start + len(chunk[schema.nuisance.name])
-        for array, group in zip(arrays, groups, strict=True):
-            if group:
-                array[start:stop] = conversion.stored_rows(group, chunk, dtype)
-        start = stop
-    return Split(x, s, y if schema.target else None)
+        size = len(chunk[schema.nuisance.name])
+        blocks = [conversion.stored_rows(group, chunk, dtype) for group in groups]
+        for number, mask in enumerate(masks):
+            chosen = mask[start : start + size]
+            for array, block in zip(arrays[number], blocks, strict=True):
+                array[filled[number] :][: chosen.sum()] = block[chosen]
+            filled[number] += int(chosen.sum())
+        start += size
+    return [Split(x, s, y if schema.target else None) for x, s, y in arrays]
 
 
 def _surveys(table: Table, config: Config) -> list[Survey]:
@@ -163,8 +175,8 @@ def _usable_rows(
     filled: Counter[str] = Counter()
     for chunk in table.chunks(names):
         usable = ~np.any([chunk[name].missing for name in required], axis=0)
-        dropped += {name: int(chunk[name].missing.sum()) for name in required}  # type: ignore[arg-type]
-        filled += {name: int(chunk[name].missing[usable].sum()) for name in names}  # type: ignore[arg-type]
+        dropped += Counter({name: int(chunk[name].missing.sum()) for name in required})
+        filled += Counter({name: int(chunk[name].missing[usable].sum()) for name in names})
         for survey in surveys:
             survey.add(chunk[survey.name].only(usable), used + np.arange(usable.sum()))
         masks.append(usable)
@@ -175,10 +187,11 @@ def _usable_rows(
             advice = ": leave it out with --ignore" if survey.role == "feature" else ""
             raise AcvaeError(f"{table.name}: column {quoted(survey.name)} has no values{advice}")
     if dropped:
+        features = {survey.name for survey in surveys if survey.role == "feature"}
         notes.append(
             f"Dropped {len(usable) - used:,} of the {len(usable):,} rows of {table.name} for "
             f"missing values ({conversion.by_column(dropped)})"
-            + ("; --missing fill keeps more." if required == names else ".")
+            + ("; --missing fill keeps more." if features & dropped.keys() else ".")
         )
     if filled:
         notes.append(f"{table.name}: {conversion.filled_note(filled)}")
@@ -234,7 +247,8 @@ def _decisions(schema: Schema, surveys: list[Survey]) -> Iterator[str]:
             if column.kind == kind
         ]
         if names:
-            yield f"{counted(len(names), kind.capitalize() + ' column')}: {listed(names, 30)}."
+            likelihood = kind if kind == "categorical" else kind.title()
+            yield f"{counted(len(names), likelihood + ' column')}: {listed(names, 30)}."
     for column in filter(None, (schema.nuisance, schema.target, *schema.features)):
         spellings = Counter(map(spelling, column.categories))
         if alike := [label for label in column.categories if spellings[spelling(label)] > 1]:

@@ -1,0 +1,89 @@
+"""acvae encode and predict, and the part of transfer that takes a file"""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from chainer_acvae.cli.common import Commands, add_command, add_run_arguments, seed
+from chainer_acvae.errors import AcvaeError
+from chainer_acvae.model import Model, load
+
+if TYPE_CHECKING:  # each command imports these itself: Arrow and pandas would delay the others
+    from chainer_acvae.datasets.output import Part
+    from chainer_acvae.serving import Encoding
+
+OUTPUT_HELP = "a .csv, .tsv, .parquet or .npz file"
+MEAN_WARNING = (
+    "Warning: posterior means leak more of the nuisance than sampled codes do, and the "
+    "training bound does not cover them; `acvae audit` measures both."
+)
+
+
+def add_commands(commands: Commands) -> None:
+    for name, command in (("encode", encode), ("predict", predict)):
+        parser = add_command(commands, name, command)
+        add_run_arguments(parser)
+        parser.add_argument("file", type=Path, metavar="FILE", help="a table, arrays or IDX images")
+        parser.add_argument("-o", "--out", type=Path, required=True, help=OUTPUT_HELP)
+        parser.add_argument("--seed", type=seed, default=0, help="of the noise (default: 0)")
+        add_row_flags(parser)
+
+
+def add_row_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--keep",
+        action="append",
+        default=[],
+        metavar="COLUMNS",
+        help="columns to copy from FILE, such as identifiers: id,name",
+    )
+    parser.add_argument(
+        "--mean", action="store_true", help="use posterior means, which leak more, not samples"
+    )
+
+
+def encode(arguments: argparse.Namespace) -> None:
+    """Write a code for each row of a file, in order."""
+    _write(load(arguments.run, arguments.device), arguments, lambda z, encoding: {"z": z})
+
+
+def predict(arguments: argparse.Namespace) -> None:
+    """Write a supervised model's prediction for each row of a file."""
+    from chainer_acvae import serving
+
+    model = load(arguments.run, arguments.device)
+    serving.require_predictor(model)
+    _write(model, arguments, lambda z, encoding: serving.predictions(model, z))
+
+
+def transfer_file(arguments: argparse.Namespace) -> None:
+    from chainer_acvae import serving
+
+    model = load(arguments.run, arguments.device)
+    if arguments.to is None:
+        raise AcvaeError(f"give --to, with the value of {model.schema.nuisance.name!r} to swap in")
+    arguments.out = arguments.out or Path(
+        f"transfer.{'npz' if model.schema.image_shape else 'csv'}"
+    )
+    swap = serving.Swap(model, arguments.to, 1, "--to")
+    _write(model, arguments, lambda z, encoding: swap.columns(z, encoding.source))
+
+
+def _write(
+    model: Model, arguments: argparse.Namespace, result: "Callable[[Any, Encoding], Part]"
+) -> None:
+    from chainer_acvae import serving
+    from chainer_acvae.datasets import files, output
+
+    config, out = model.config, arguments.out
+    output.check_destination(out, [arguments.file, arguments.run, config.data, config.test_data])
+    source = files.open_file(arguments.file)
+    encoding = serving.Encoding(model, source, arguments.mean, arguments.seed, arguments.keep)
+    output.write(out, (output.joined(kept, result(z, encoding)) for z, kept in encoding))
+    for note in encoding.notes():
+        print(note, file=sys.stderr)
+    if arguments.mean and model.method.noise_draws:
+        print(MEAN_WARNING, file=sys.stderr)
+    print(f"Wrote {encoding.rows:,} row{'' if encoding.rows == 1 else 's'} to {out}")

@@ -1,0 +1,203 @@
+"""Runs a trained model over a user's rows, a chunk at a time, in the user's own units."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import scipy.special
+
+from chainer_acvae.datasets import conversion
+from chainer_acvae.datasets.arrays import Arrays, as_array, as_vector, table_of
+from chainer_acvae.datasets.table import Table, column_names
+from chainer_acvae.datasets.tabular import matching
+from chainer_acvae.errors import AcvaeError
+from chainer_acvae.streams import stream
+
+if TYPE_CHECKING:
+    from chainer_acvae.model import Model
+
+
+class Coded(NamedTuple):
+    z: np.ndarray
+    kept: dict[str, pa.Array]
+
+
+class Encoding:
+    """The codes of a source's rows, in order. The chunks do not change the noise."""
+
+    def __init__(
+        self, model: Model, source: Table | Arrays, mean: bool, seed: int, keep: Sequence[str] = ()
+    ) -> None:
+        if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+            raise AcvaeError(f"seed must be a whole number, 0 or more, not {seed!r}")
+        self.model, self.source, self.rows = model, source, 0
+        self._noise = None if mean else stream(int(seed), "codes")
+        self._filled: Counter[str] = Counter()
+        self._pixels, self.table = _opened(model, source)
+        self._nuisance = [model.schema.nuisance] if model.method.encoder_takes_s else []
+        self.table.require(column.name for column in model.schema.features)
+        if self._nuisance and model.schema.nuisance.name not in self.table.columns:
+            try:
+                self.table.require([model.schema.nuisance.name])
+            except AcvaeError as error:
+                raise AcvaeError(
+                    f"this encoder (--cond full) also needs the nuisance, s: {error}"
+                ) from None
+        self._keep = [name for given in keep for name in matching(self.table, given, "--keep")]
+
+    def __iter__(self) -> Iterator[Coded]:
+        features, dtype = self.model.schema.stored_features, self.model.config.dtype
+        columns = [*features, *self._nuisance]
+        for chunk in self.table.chunks(
+            [c.name for c in columns] + self._keep or self.table.columns
+        ):
+            self._filled += conversion.count_missing(columns, chunk)
+            size = len(next(iter(chunk.values())))
+            if self._pixels is None:
+                x = conversion.stored_rows(features, chunk, dtype)
+            else:
+                x = self._pixels[self.rows : self.rows + size]
+            s = conversion.stored_rows(self._nuisance, chunk, dtype) if self._nuisance else None
+            self.rows += size
+            kept = {name: chunk[name].as_given() for name in self._keep}
+            yield Coded(self.model.drawn_codes(x, s, self._noise), kept)
+
+    def notes(self) -> list[str]:
+        """What the user must be told, once the rows have been read."""
+        return [*self.table.notes, *([conversion.filled_note(self._filled)] * bool(self._filled))]
+
+
+def _opened(model: Model, source: Table | Arrays) -> tuple[np.ndarray | None, Table]:
+    """The pixels, if the model takes images; and every other column, by the model's names."""
+    schema = model.schema
+    if isinstance(source, Table):
+        if schema.image_shape:
+            raise AcvaeError(f"this model takes images, in .npz, HDF5 or IDX, unlike {source.name}")
+        return None, source
+    vectors = dict(source.vectors)
+    if schema.nuisance.name not in vectors and "s" in vectors:
+        vectors[schema.nuisance.name] = vectors.pop("s")
+    if schema.image_shape:
+        vectors.setdefault("row", pd.Series(np.arange(len(source.x))))  # a table needs a column
+        pixels = source.pixels(schema.image_shape, model.config.dtype)
+        return pixels, table_of(source.name, list(vectors.items()))
+    names = [column.name for column in schema.features]
+    return None, dataclasses.replace(source, vectors=vectors).table(names)
+
+
+def arrays_of(model: Model, x: Any, s: Any) -> Arrays:
+    """What a caller in Python gave."""
+    return Arrays.of("x", x, {} if s is None else {model.schema.nuisance.name: s})
+
+
+def all_codes(model: Model, source: Arrays, mean: bool, seed: int) -> np.ndarray:
+    encoding = Encoding(model, source, mean, seed)
+    codes = np.concatenate([part.z for part in encoding])
+    for note in encoding.notes():
+        warnings.warn(note, stacklevel=3)
+    return codes
+
+
+def checked_codes(model: Model, z: Any) -> np.ndarray:
+    codes, latent = as_array("z", z), model.config.latent
+    if codes.shape[1:] != (latent,) or not len(codes):
+        raise AcvaeError(f"z must have the shape (N, {latent}), not {codes.shape}")
+    if codes.dtype.kind not in "buif" or not np.isfinite(codes).all():
+        raise AcvaeError("z must hold finite numbers")
+    return np.ascontiguousarray(codes, model.config.dtype)
+
+
+def stored_nuisance(model: Model, values: Any, rows: int, name: str) -> np.ndarray:
+    """The argument `name`, which is a label or number, or one for each row."""
+    column = model.schema.nuisance
+    table = table_of(name, [(column.name, as_vector(name, values, rows))])
+    parts = []
+    for chunk in table.chunks([column.name]):
+        if chunk[column.name].missing.any():
+            raise AcvaeError(f"{name} needs a value of {column.name!r}, and one is missing")
+        parts.append(conversion.stored_rows([column], chunk, model.config.dtype))
+    return np.concatenate(parts)
+
+
+def require_predictor(model: Model) -> None:
+    if not model.method.supervised:
+        raise AcvaeError(
+            f"a model of --method {model.config.method} has no predictor: "
+            "train with --method vib, vfae or xie, and a --target"
+        )
+
+
+def decoded(model: Model, z: Any, s: Any) -> np.ndarray | pd.DataFrame:
+    codes = checked_codes(model, z)
+    nuisance = None if s is None else stored_nuisance(model, s, len(codes), "s")
+    x = model.reconstructions(codes, nuisance)
+    if model.schema.image_shape:
+        return x
+    return pd.DataFrame(feature_columns(model, x), z.index if isinstance(z, pd.DataFrame) else None)
+
+
+def feature_columns(model: Model, x: np.ndarray) -> dict[str, np.ndarray]:
+    """Stored rows as the user's columns, in the order of the training file."""
+    stored = zip(model.schema.stored_features, x.T, strict=True)
+    columns = {column.name: conversion.restored(column, values) for column, values in stored}
+    return {column.name: columns[column.name] for column in model.schema.features}
+
+
+class Swap:
+    """Decodes under the nuisance `to`: one value, or one for each of `rows`."""
+
+    def __init__(self, model: Model, to: Any, rows: int, argument: str) -> None:
+        if "decoder" not in model.method.nets:
+            raise AcvaeError(f"a model of --method {model.config.method} has no decoder")
+        if not model.method.decoder_takes_s:
+            raise AcvaeError("this decoder (--cond basic) is not given the nuisance to swap")
+        self._model, self._s = model, stored_nuisance(model, to, rows, argument)
+        nuisance = model.schema.nuisance
+        if nuisance.categories:
+            self._shown = conversion.restored(nuisance, self._s[:, 0])
+        else:  # as given: the stored value is rounded
+            self._shown = as_vector(argument, to, rows).to_numpy("float64")
+
+    def columns(self, z: np.ndarray, source: Table | Arrays) -> dict[str, np.ndarray]:
+        """In the source's form: a table's features and nuisance in its order, or arrays x and s."""
+        model, schema = self._model, self._model.schema
+        x = model.reconstructions(z, np.broadcast_to(self._s, (len(z), 1)).copy())
+        s = np.broadcast_to(self._shown, len(z))
+        if isinstance(source, Table):
+            order = source.columns
+        elif isinstance(source.x, pd.DataFrame) and not schema.image_shape:
+            order = column_names(source.x.columns)
+        else:
+            if not schema.image_shape:
+                x = np.column_stack(list(feature_columns(model, x).values()))
+            elif source.white == 255:
+                x = np.rint(255 * x).astype(np.uint8)
+            return {"x": x.reshape(len(z), *source.x.shape[1:]), "s": s}
+        columns = feature_columns(model, x) | {schema.nuisance.name: s}
+        return {name: columns[name] for name in order if name in columns}
+
+    def like(self, z: np.ndarray, source: Arrays) -> np.ndarray | pd.DataFrame:
+        columns = self.columns(z, source)
+        if isinstance(source.x, pd.DataFrame) and not self._model.schema.image_shape:
+            return pd.DataFrame(columns, source.x.index)
+        return columns["x"]
+
+
+def predictions(model: Model, z: np.ndarray) -> dict[str, np.ndarray]:
+    """The target's likeliest value, then the probability of each category."""
+    outputs, target = model.predictor_outputs(z), model.schema.target
+    assert target, "a supervised method has a target"
+    estimate = model.method.layouts.y.point_estimate(outputs)[:, 0]
+    columns = {target.name: conversion.restored(target, estimate)}
+    if target.categories:
+        shares = scipy.special.softmax(outputs, axis=1)
+        for label, share in zip(target.categories, shares.T, strict=True):
+            columns[f"p({label})"] = share
+    return columns

@@ -1,0 +1,108 @@
+import pickle
+
+import numpy as np
+import pytest
+import sklearn
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import r2_score
+from sklearn.model_selection import cross_val_score
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from chainer_acvae import AcvaeError, InvariantEncoder
+
+FEATURES = ["height", "colour", "smoker", "visits"]
+
+
+def encoder(**changes):
+    return InvariantEncoder(**{"epochs": 2, "hidden": 8, "latent": 3, "random_state": 0} | changes)
+
+
+def test_a_clone_is_unfitted_and_fits_to_the_same_codes(people):
+    first = encoder(lambda_=3.0, kinds={"visits": "categorical"})
+    codes = first.fit_transform(people[FEATURES], sensitive_features=people.site)
+    assert first.model_.config.lambda_ == 3 and "visits (9)" in first.notes_[-1]
+    assert "Rows: 60 to train on" in first.notes_[0]
+    second = clone(first)
+    with pytest.raises(NotFittedError):
+        second.transform(people[FEATURES])
+    second.fit(people[FEATURES], sensitive_features=people.site.to_numpy())
+    np.testing.assert_array_equal(second.transform(people[FEATURES[::-1]]), codes)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(first)).transform(people), codes)
+    assert list(first.feature_names_in_) == FEATURES and first.n_features_in_ == 4
+
+
+def test_set_output_gives_named_columns_with_the_index(people):
+    people = people.set_axis(people.id)
+    framed = encoder(cond="full", method="censored").set_output(transform="pandas")
+    codes = framed.fit_transform(people[FEATURES], sensitive_features=people.site)
+    assert list(codes) == ["z0", "z1", "z2"] and list(codes.index) == list(people.id)
+    with pytest.raises(AcvaeError, match="also needs the nuisance"):
+        framed.transform(people[FEATURES])
+
+
+def test_a_pipeline_passes_the_nuisance_by_prefix_or_by_routing(people):
+    x, y = people[["height", "visits"]].to_numpy(), people.income
+    pipeline = make_pipeline(StandardScaler(), encoder(method="vib"), LogisticRegression())
+    by_prefix = clone(pipeline).fit(x, y, invariantencoder__sensitive_features=people.site)
+    with sklearn.config_context(enable_metadata_routing=True):
+        routed = clone(pipeline).fit(x, y, sensitive_features=people.site)
+        np.testing.assert_array_equal(routed.predict_proba(x), by_prefix.predict_proba(x))
+        params = {"sensitive_features": people.site}
+        assert np.isfinite(cross_val_score(pipeline, x, y, cv=2, params=params)).all()
+    assert set(routed[1].model_.predict(x)) <= {"<=50K", ">50K"}
+
+
+def test_rows_sent_singly_do_not_share_their_noise(people):
+    fitted = encoder().fit(people[FEATURES], sensitive_features=people.site)
+    rows = [people[n : n + 1] for n in range(30)]
+    sampled = np.concatenate([fitted.transform(row) for row in rows])
+    signs = np.sign(sampled - fitted.set_params(mean=True).transform(people[:30]))
+    assert len(np.unique(signs, axis=0)) > 4  # of the 8 that there are; shared noise gives 1
+
+
+def test_what_fit_lacks_or_drops_is_said(people):
+    x = people[FEATURES]
+    with pytest.raises(AcvaeError, match="fit needs sensitive_features"):
+        encoder().fit(x)
+    with pytest.raises(AcvaeError, match="fit needs y"):
+        encoder(method="vib").fit(x, sensitive_features=people.site)
+    with pytest.warns(UserWarning, match="Dropped 1 of the 60 rows"):
+        encoder().fit(x.assign(height=x.height.mask(x.index == 3)), sensitive_features=people.site)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    # The pairwise bound charges λ per unit of signal-to-noise ratio, so a large λ blurs the signal.
+    [
+        {"method": "censored", "cond": "full", "lambda_": 5.0},
+        {"method": "invariant", "lambda_": 0.1},
+    ],
+    ids=["censored", "invariant"],
+)
+def test_a_planted_continuous_nuisance_is_removed_and_the_signal_kept(settings):
+    rng = np.random.default_rng(0)
+    signal, temperature = rng.standard_normal(3000), rng.uniform(15, 35, 3000)
+    causes = np.column_stack([signal, (temperature - 25) / 5])
+    x = causes @ rng.standard_normal((2, 12)) + 0.3 * rng.standard_normal((3000, 12))
+    train, test = slice(2000), slice(2000, None)
+
+    def best_r2(inputs, values):
+        probes = LinearRegression(), KNeighborsRegressor(30)
+        fitted = (probe.fit(inputs[train], values[train]) for probe in probes)
+        return max(r2_score(values[test], probe.predict(inputs[test])) for probe in fitted)
+
+    fitted = encoder(epochs=40, hidden=32, learning_rate=3e-3, **settings)
+    fitted.fit(x[train], sensitive_features=temperature[train])
+    z = fitted.transform(x, sensitive_features=temperature)
+    assert best_r2(x, temperature) > 0.9
+    assert best_r2(z, temperature) < 0.05
+    assert best_r2(z, signal) > 0.9
+    # Moved to one temperature, the rows are what the signal alone explains.
+    moved = fitted.model_.transfer(x, temperature, to=20, mean=True)
+    assert (
+        np.var(moved - LinearRegression().fit(causes, x).predict(causes * [1, 0] - [0, 1])) < 0.05
+    )
