@@ -6,6 +6,7 @@ Everything else takes Chainer from here.
 import os
 import sys
 import types
+import warnings
 from pathlib import Path
 
 import numpy
@@ -23,7 +24,10 @@ sys.modules.setdefault(_environment_check.__name__, _environment_check)
 # as_strided reads numpy.sctypes, which NumPy 2 removed, while it is imported.
 vars(numpy)["sctypes"] = {"int": [numpy.int8, numpy.int16, numpy.int32, numpy.int64]}
 try:
-    import chainer
+    with warnings.catch_warnings():
+        # Chainer imports CuPy's multi-GPU bindings, which this project does not use.
+        warnings.filterwarnings("ignore", r"\s*nccl library could not be loaded")
+        import chainer
 except ModuleNotFoundError as error:
     error.add_note("Install the project first: pip install -r requirements.txt")
     raise

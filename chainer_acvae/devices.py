@@ -9,6 +9,7 @@ from chainer_acvae.compat import chainer, cuda
 from chainer_acvae.errors import AcvaeError
 
 Array: TypeAlias = Any  # a NumPy or a CuPy array
+NO_CUPY = "CuPy is not installed (install the cuda12 or cuda13 extra)"
 
 
 def array_module(array: Array) -> Any:
@@ -24,7 +25,7 @@ def gpu_problem(index: int) -> str | None:
     if not cuda.available:
         cause = cuda._resolution_error
         if isinstance(cause, ModuleNotFoundError) and cause.name == "cupy":
-            return "CuPy is not installed (install the cuda12 or cuda13 extra)"
+            return NO_CUPY
         return f"CuPy did not load: {cause}"
     try:
         count = cuda.cupy.cuda.runtime.getDeviceCount()

@@ -5,12 +5,13 @@ averaged over rows. Each reads a variable argument once, which `Engine` relies o
 """
 
 import math
+from typing import TypeAlias
 
 from chainer_acvae.compat import F, chainer
 from chainer_acvae.devices import Array, array_module
 from chainer_acvae.layout import MIN_VARIANCE, Layout
 
-Variable = chainer.Variable
+Variable: TypeAlias = chainer.Variable
 
 
 def sample(posterior: Variable, noise: Array) -> Variable:

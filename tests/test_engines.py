@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chainer_acvae import datasets, methods
+from chainer_acvae import methods
 from chainer_acvae.compat import chainer
 from chainer_acvae.datasets import Column, Dataset, Schema, Split
 from chainer_acvae.fused import cpu

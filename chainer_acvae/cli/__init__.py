@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import chainer_acvae
-from chainer_acvae.cli import apply, audit, saved, train, verify
+from chainer_acvae.cli import apply, audit, report, saved, sweep, train, verify
 from chainer_acvae.errors import AcvaeError
 
-MODULES = (train, verify, apply, saved, audit)
+MODULES = (train, verify, apply, saved, audit, sweep, report)
 
 
 class Parser(argparse.ArgumentParser):

@@ -105,6 +105,13 @@ class RunFolder:
             raise AcvaeError(f"{self.log} is damaged: its epochs do not count up from 1")
         return log
 
+    def read_audit(self) -> dict[str, Any] | None:
+        """audit.json, if there is one for the weights of the last epoch."""
+        path = self.path / "audit.json"
+        audit = storage.read_json(path) if path.is_file() else {}
+        current = audit.get("weights_sha256") == self.read_log()[-1]["weights_sha256"]
+        return audit if current else None
+
     def save(self, training: Training, data_sha256: str) -> None:
         details = {
             "config": training.config.to_json(),

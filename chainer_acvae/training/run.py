@@ -6,6 +6,7 @@ from typing import Any
 
 from chainer_acvae import datasets, methods
 from chainer_acvae.config import ADJUSTABLE, Config, flag
+from chainer_acvae.devices import NO_CUPY, gpu_problem
 from chainer_acvae.errors import AcvaeError
 from chainer_acvae.training import environment
 from chainer_acvae.training.folder import Manifest, RunFolder, run_name
@@ -41,6 +42,8 @@ def run(
         if resume:
             observer.note(f"No run has started in {folder.path}; starting it.")
 
+    if config.device == "auto" and (problem := gpu_problem(0)) not in (None, NO_CUPY):
+        observer.note(f"Not using a GPU: {problem}")
     config = environment.resolve(config)
     dataset = datasets.load(config)
     training = Training(config, dataset)

@@ -69,7 +69,7 @@ def _record_differences(stored: Record, again: Record) -> list[str]:
 def _weight_differences(stored: dict[str, np.ndarray], again: dict[str, np.ndarray]) -> list[str]:
     if weights_sha256(stored) == weights_sha256(again):
         return []
-    if any(np.shape(stored.get(name)) != array.shape for name, array in again.items()):
+    if any(np.shape(stored.get(name, ())) != array.shape for name, array in again.items()):
         return ["model.h5 holds networks of other shapes"]
     gap, name = max((np.abs(stored[name] - array).max(), name) for name, array in again.items())
     return [f"the weights in model.h5 differ by up to {gap:.3g}, in {name}"]

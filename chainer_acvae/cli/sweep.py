@@ -1,0 +1,58 @@
+"""acvae sweep"""
+
+import argparse
+import contextlib
+from pathlib import Path
+
+from chainer_acvae.cli.common import Commands, add_command
+from chainer_acvae.config import Config
+from chainer_acvae.devices import resolve_device
+from chainer_acvae.errors import AcvaeError
+from chainer_acvae.experiments import cluster
+from chainer_acvae.experiments import sweep as scheduling
+from chainer_acvae.experiments.grid import read_grid
+from chainer_acvae.experiments.worker import is_finished
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "sweep", sweep)
+    parser.add_argument("grid", metavar="GRID", help="wang, moyer, or a TOML file")
+    parser.add_argument("--out", type=Path, default=Path("runs"), help="(default: runs)")
+    parser.add_argument("--workers", type=int, metavar="N", help="(default: one per GPU, or core)")
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    parser.add_argument("--device", default="auto", help="auto (default), cpu, or a GPU's number")
+    parser.add_argument("--epochs", type=int, metavar="N", help="train every run for N epochs")
+    parser.add_argument("--list", action="store_true", help="only list the runs that are left")
+
+
+def sweep(arguments: argparse.Namespace) -> int:
+    """Train a grid of runs. Finished ones are skipped, and interrupted ones go on."""
+    if arguments.workers is not None and arguments.workers < 1:
+        raise AcvaeError(f"--workers must be 1 or more, not {arguments.workers}")
+    device = Config(device=arguments.device).device
+    overrides = {} if arguments.epochs is None else {"epochs": arguments.epochs}
+    if device != "auto":
+        overrides["device"] = device if arguments.scheduler else resolve_device(device)
+    planned = read_grid(arguments.grid, **overrides)
+    jobs = [job for job in planned if not is_finished(job, arguments.out / job.name)]
+    tally = f"{len(planned) - len(jobs)} finished, {len(jobs)} to go"
+    print(f"{len(planned)} runs in {arguments.out}: {tally}.", flush=True)
+    if arguments.list or not jobs:
+        print(*(job.name + "\n" for job in jobs), sep="", end="")
+        return 0
+
+    failures = 0
+    with (
+        cluster.cluster_slots(arguments.scheduler, arguments.workers)
+        if arguments.scheduler
+        else contextlib.nullcontext(scheduling.local_slots(arguments.workers, device))
+    ) as slots:
+        for number, (job, failure) in enumerate(scheduling.sweep(jobs, arguments.out, slots), 1):
+            failures += bool(failure)
+            outcome = f"FAILED: {failure}" if failure else "done"
+            print(f"[{number}/{len(jobs)}] {job.name}: {outcome}", flush=True)
+    if failures:
+        raise AcvaeError(
+            f"{failures} of {len(jobs)} runs failed; the same command tries them again"
+        )
+    return 0

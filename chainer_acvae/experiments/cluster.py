@@ -1,0 +1,74 @@
+"""Sweeps on a Dask cluster. Run folders travel with their tasks, so no disk is shared."""
+
+import contextlib
+import logging
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+from chainer_acvae.errors import AcvaeError
+from chainer_acvae.experiments.grid import Job
+from chainer_acvae.experiments.sweep import Slot
+from chainer_acvae.experiments.worker import is_finished, run_in_process
+from chainer_acvae.storage import write_atomically
+from chainer_acvae.training.folder import RunFolder
+
+Files: TypeAlias = dict[str, bytes]
+
+# A run comes home this often, which bounds the work that a lost worker or client costs.
+LEG_SECONDS = 300.0
+CONNECT_SECONDS = 10
+MAX_IN_FLIGHT = 256
+
+
+@contextlib.contextmanager
+def cluster_slots(address: str, workers: int | None) -> Iterator[list[Slot]]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise AcvaeError("--scheduler needs Dask: install the dask extra") from None
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise AcvaeError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # failures are reported per run
+
+    def slot(job: Job, path: Path) -> None:
+        with RunFolder(path).locked():
+            finished = False
+            while not finished:
+                leg = client.submit(_run_leg, job, _pack(path), LEG_SECONDS, pure=False)
+                files, finished, failure = leg.result()
+                _unpack(files, path)
+                if failure:
+                    raise AcvaeError(failure)
+
+    with client:
+        # The scheduler queues what its workers cannot take yet.
+        yield [slot] * (workers or MAX_IN_FLIGHT)
+
+
+def _run_leg(job: Job, files: Files, seconds: float) -> tuple[Files, bool, str | None]:
+    """On a worker. Even a failed run hands back its finished epochs."""
+    with tempfile.TemporaryDirectory(prefix="acvae-") as scratch:
+        path, failure = Path(scratch), None
+        _unpack(files, path)
+        try:
+            run_in_process(job, path, seconds)
+        except AcvaeError as error:
+            failure = str(error).replace(scratch, job.name)
+        return _pack(path), is_finished(job, path), failure
+
+
+def _pack(path: Path) -> Files:
+    """In the order in which a run writes them, so that a broken transfer can be resumed."""
+    folder = RunFolder(path)
+    rank = {folder.config: 0, folder.snapshot: 1, folder.model: 2, folder.metrics: 3, folder.log: 4}
+    files = [file for file in path.iterdir() if file.is_file() and not file.name.startswith(".")]
+    return {file.name: file.read_bytes() for file in sorted(files, key=lambda f: rank.get(f, 5))}
+
+
+def _unpack(files: Files, path: Path) -> None:
+    for name, content in files.items():
+        write_atomically(path / Path(name).name, content)

@@ -1,0 +1,148 @@
+"""runs.csv: a row per finished run, holding all that the report says of it."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from chainer_acvae import methods, storage
+from chainer_acvae.config import SETTINGS, Config
+from chainer_acvae.errors import AcvaeError
+from chainer_acvae.training.folder import RunFolder, run_name
+
+METRICS = (
+    "elbo",
+    "kl",
+    "adversary_accuracy",
+    "adversary_r2",
+    "mutual_information",
+    "prediction_accuracy",
+    "prediction_r2",
+)
+# From audit.json. The paper's protocol is on sampled codes; the number is the depth.
+AUDIT = (
+    "majority_share",
+    "parity_gap",
+    *(f"paper{depth}_accuracy" for depth in range(4)),
+    "paper3_auc",
+    *(
+        f"{codes}_{score}"
+        for codes in ("sampled", "mean", "raw")
+        for score in ("accuracy", "auc", "r2")
+    ),
+)
+ENVIRONMENT = ("chainer_acvae", "python", "chainer", "numpy", "blas", "blas_kernel", "cpu", "gpu")
+COLUMNS = (*SETTINGS, *METRICS, *AUDIT, "weights_sha256", *ENVIRONMENT, "format_version")
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+@dataclass(frozen=True)
+class Result:
+    config: Config
+    figures: dict[str, float]  # those of METRICS and AUDIT that the run has
+    labels: dict[str, str]  # weights_sha256 and the environment
+    folder: Path | None = None  # None if the run is known only from a table
+
+
+def collect(folders: Iterable[Path]) -> list[Result]:
+    """The finished runs under each folder, and the rows of its runs.csv. Later ones win."""
+    found: dict[tuple[str, str, int], Result] = {}
+    for folder in folders:
+        if not folder.is_dir():
+            raise AcvaeError(f"there is no folder {folder}")
+        results = read_table(folder / "runs.csv") if (folder / "runs.csv").is_file() else []
+        results += filter(
+            None, (_read_run(file.parent) for file in sorted(folder.rglob("log.jsonl")))
+        )
+        found |= {(run_name(r.config), r.config.data, r.config.epochs): r for r in results}
+    return [found[key] for key in sorted(found)]
+
+
+def matching(results: Sequence[Result], **options: Any) -> list[Result]:
+    """The runs of exactly this experiment, at its full length, whatever their seed."""
+    wanted = methods.configure(**options)
+    return [
+        result
+        for result in results
+        if result.config.epochs == wanted.epochs
+        and set(wanted.differences(result.config)) <= {"seed"}
+    ]
+
+
+def write_table(path: Path, results: Sequence[Result]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    for result in results:
+        row = result.config.to_json() | result.figures | result.labels
+        row["format_version"] = storage.FORMAT_VERSION
+        writer.writerow({column: _to_cell(value) for column, value in row.items()})
+    storage.write_atomically(path, text.getvalue().encode())
+
+
+def read_table(path: Path) -> list[Result]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            return [_from_row(path, row) for row in csv.DictReader(file) if any(row.values())]
+    except AcvaeError:
+        raise
+    except (KeyError, ValueError, TypeError, csv.Error) as error:
+        raise AcvaeError(f"{path} is not a table as acvae report writes it: {error!r}") from error
+
+
+def _to_cell(value: Any) -> str:
+    if isinstance(value, str):
+        # A column's name must not become a formula in a spreadsheet.
+        return f"'{value}" if value.startswith(FORMULA_STARTS) else value
+    return "" if value in (None, ()) else json.dumps(value)
+
+
+def _from_row(path: Path, row: dict[str, str]) -> Result:
+    storage.check_version(path, int(row["format_version"]))
+    cells = {
+        column: cell.removeprefix("'") for column, cell in row.items() if cell and column in COLUMNS
+    }
+
+    def setting(column: str) -> Any:
+        is_text = column != "threads" and isinstance(getattr(Config, SETTINGS[column]), str | None)
+        cell = cells[column]
+        return cell if is_text else json.loads(cell.lower() if column == "validation" else cell)
+
+    return Result(
+        Config.from_json({column: setting(column) for column in SETTINGS if column in cells}),
+        {column: float(cells[column]) for column in (*METRICS, *AUDIT) if column in cells},
+        {column: cells[column] for column in ("weights_sha256", *ENVIRONMENT) if column in cells},
+    )
+
+
+def _read_run(path: Path) -> Result | None:
+    folder = RunFolder(path)
+    manifest, last = folder.read_manifest(), folder.read_log()[-1]
+    if last["epoch"] != manifest.config.epochs:
+        return None
+    figures = {name: last[name] for name in METRICS if name in last}
+    if audit := folder.read_audit():
+        figures |= _audit_figures(audit)
+    labels = {
+        name: manifest.environment[name] for name in ENVIRONMENT if name in manifest.environment
+    }
+    return Result(
+        manifest.config, figures, labels | {"weights_sha256": last["weights_sha256"]}, path
+    )
+
+
+def _audit_figures(audit: dict[str, Any]) -> dict[str, float]:
+    figures = {"majority_share": audit["majority_share"]}
+    if audit["predictor"]:
+        figures["parity_gap"] = audit["predictor"]["results"][0]["parity_gap"]
+    for result in audit["results"]:
+        for score in {"accuracy", "auc", "r2"} & set(result):
+            if result["protocol"] == "strict":  # the best of its adversaries, score by score
+                name = f"{result['codes']}_{score}"
+                figures[name] = max(result[score], figures.get(name, result[score]))
+            elif result["codes"] == "sampled":
+                figures[f"paper{result['depth']}_{score}"] = result[score]
+    return {name: value for name, value in figures.items() if name in AUDIT and value is not None}

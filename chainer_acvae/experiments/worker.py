@@ -1,0 +1,103 @@
+"""One run of a sweep, in a process of its own: if it dies, nothing else does."""
+
+import dataclasses
+import json
+import math
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+from chainer_acvae.config import Config
+from chainer_acvae.errors import AcvaeError
+from chainer_acvae.experiments.grid import Job
+from chainer_acvae.model import Model
+from chainer_acvae.training.folder import RunFolder
+from chainer_acvae.training.loop import Record
+from chainer_acvae.training.run import Observer, run
+
+
+def is_finished(job: Job, path: Path) -> bool:
+    """Whether the folder holds all that the job would make."""
+    folder = RunFolder(path)
+    try:
+        config, last = folder.read_manifest().config, folder.read_log()[-1]
+        if job.audit and not folder.read_audit():
+            return False
+    except (AcvaeError, OSError, KeyError):
+        return False  # the run itself will name any damage
+    complete = last["epoch"] == job.config.epochs and (path / "curves.png").exists()
+    return complete and not config.differences(job.config)
+
+
+def run_in_process(job: Job, path: Path, seconds: float = math.inf) -> None:
+    """Start or resume the job. It pauses at the first epoch's end after `seconds`."""
+    request = {
+        "config": job.config.to_json(),
+        "audit": job.audit,
+        "out": str(path),
+        "seconds": seconds,
+    }
+    # The child must import this copy of the package, installed or not.
+    search = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    threads = str(job.config.threads)
+    limits = {"OPENBLAS_NUM_THREADS": threads, "OMP_NUM_THREADS": threads}
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__, json.dumps(request)],
+        env=os.environ | limits | {"PYTHONPATH": os.pathsep.join(search)},
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as child:
+        assert child.stderr
+        complaints = child.stderr.read().strip().splitlines()
+        status = child.wait()
+    if status < 0:
+        raise AcvaeError(f"its process was killed by signal {-status}")
+    if status:
+        raise AcvaeError(complaints[-1] if complaints else f"its process exited with {status}")
+
+
+class _Paused(Exception):
+    pass
+
+
+class _Timer(Observer):
+    def __init__(self, seconds: float, epochs: int) -> None:
+        self._deadline, self._epochs = time.monotonic() + seconds, epochs
+
+    def epoch(self, record: Record) -> None:
+        if time.monotonic() >= self._deadline and record["epoch"] < self._epochs:
+            raise _Paused
+
+
+def _work(config: Config, audit: bool, out: Path, seconds: float) -> None:
+    from chainer_acvae.evaluation.audit import audit_run
+    from chainer_acvae.figures.run import draw_run
+
+    _, training = run(out, dataclasses.asdict(config), True, _Timer(seconds, config.epochs))
+    model = Model(training.method, training.dataset.schema)
+    draw_run(out, model, training.dataset.test, training.history)
+    if audit:
+        del model, training
+        audit_run(out)
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)  # returns when the parent's end of the pipe closes
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    asked = json.loads(sys.argv[1])
+    try:
+        _work(
+            Config.from_json(asked["config"]), asked["audit"], Path(asked["out"]), asked["seconds"]
+        )
+    except _Paused:
+        pass
+    except (AcvaeError, OSError) as error:
+        sys.exit(" ".join(str(error).split()))

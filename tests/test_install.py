@@ -1,0 +1,42 @@
+"""Each way of installing works in an empty environment, with no flag or variable."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.slow
+
+
+def call(*command, cwd):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("way", ["checkout", "wheel", "git"])
+def test_install(way, tmp_path):
+    source, programs = tmp_path / "source", tmp_path / "venv" / "bin"
+    call("git", "clone", "--quiet", ROOT, source, cwd=tmp_path)
+    call(sys.executable, "-m", "venv", programs.parent, cwd=tmp_path)
+    target = {"checkout": source, "git": f"git+{source.as_uri()}"}.get(way)
+    if way == "wheel":
+        call(programs / "pip", "wheel", "--no-deps", "-w", "dist", source, cwd=tmp_path)
+        (target,) = (tmp_path / "dist").glob("*.whl")
+    call(programs / "pip", "install", target, cwd=tmp_path)
+    shutil.rmtree(source)
+
+    flags = "--cond=full", "--lambda=20", "--epochs=1", "--hidden=16", "--out=run"
+    call(programs / "acvae", "train", *flags, cwd=tmp_path)
+    # An untrained decoder scores about -784 ln 2 = -543.
+    assert json.loads((tmp_path / "run" / "metrics.json").read_text())["elbo"] > -300
+    assert "runs in" in call(programs / "acvae", "sweep", "wang", "--list", cwd=tmp_path)
+    assert "wang-" in call(programs / "python", "-m", "parity", "list", cwd=tmp_path)
+    assert list(programs.parent.rglob("_vendor/chainer-7.8.1.dist-info/**/LICENSE"))
+    shutil.rmtree(programs.parent)

@@ -1,0 +1,119 @@
+"""The verdicts follow the rules, and the published page follows the published table."""
+
+import csv
+from pathlib import Path
+
+import matplotlib.image
+import pytest
+
+from chainer_acvae import methods
+from chainer_acvae.experiments import page
+from chainer_acvae.experiments.claims import moyer_claims, wang_claims
+from chainer_acvae.experiments.results import Result, read_table, write_table
+
+PUBLISHED = Path(__file__).parents[1] / "docs" / "results"
+
+
+def result(figures, **options):
+    return Result(methods.configure(**options), figures, {"weights_sha256": "0" * 64})
+
+
+def claim(results, words):
+    (found,) = (c for c in (*wang_claims(results), *moyer_claims(results)) if words in c.claim)
+    return found
+
+
+def test_the_published_page_is_what_the_published_table_gives():
+    expected = page.render(read_table(PUBLISHED / "runs.csv"))
+    assert (PUBLISHED / "reproduction.md").read_text(encoding="utf-8") == expected
+
+
+def test_no_runs_no_verdicts():
+    assert {c.verdict for c in (*wang_claims([]), *moyer_claims([]))} == {"not run"}
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "verdict"),
+    [([0.721], "holds"), ([0.720], "fails"), ([0.70, 0.80], "holds"), ([0.79], "fails")],
+)
+def test_a_baseline_holds_within_three_points_of_the_mean(accuracies, verdict):
+    runs = [result({"adversary_accuracy": a}, seed=seed) for seed, a in enumerate(accuracies)]
+    assert claim(runs, "accuracy, full").verdict == verdict
+
+
+def test_the_spread_is_the_sample_deviation():
+    runs = [result({"adversary_accuracy": a}, seed=seed) for seed, a in enumerate([0.7, 0.75, 0.8])]
+    assert claim(runs, "accuracy, full").ours == "75.0% ± 5.0% (3 seeds)"
+
+
+@pytest.mark.parametrize("change", [{"epochs": 99}, {"hidden": 50}, {"validation": True}, {"k": 2}])
+def test_another_experiment_is_no_evidence(change):
+    runs = [result({"adversary_accuracy": 0.751}, **change)]
+    assert claim(runs, "accuracy, full").verdict == "not run"
+
+
+@pytest.mark.parametrize(("partial", "verdict"), [(0.8, "holds"), (0.7, "fails")])
+def test_order_of_baselines(partial, verdict):
+    accuracies = {"basic": 0.9, "partial": partial, "full": 0.75}
+    runs = [result({"adversary_accuracy": a}, cond=cond) for cond, a in accuracies.items()]
+    assert claim(runs, "Conditioning lowers").verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("basic", "by_kl", "verdict"), [(-107, -104, "holds"), (-106, -102, "fails")]
+)
+def test_elbo_claims(basic, by_kl, verdict):
+    runs = [
+        result({"elbo": -100}),
+        result({"elbo": -103}, lambda_=20),
+        result({"elbo": by_kl}, gamma=8),
+        result({"elbo": -100}, cond="basic"),
+        result({"elbo": basic}, cond="basic", lambda_=100),
+    ]
+    assert claim(runs, "KL censoring: full").verdict == verdict
+    assert claim(runs, "costs far more").verdict == verdict
+    assert claim(runs[1:], "costs far more").verdict == "not run"
+
+
+def test_chance_and_moyers_margins():
+    runs = [
+        result({"adversary_accuracy": 0.199}, lambda_=20),
+        result({"adversary_accuracy": 0.2}, gamma=8),
+        result({"prediction_accuracy": 0.844 - 0.03}, method="vib", data="adult"),
+        result({"prediction_accuracy": 0.710 - 0.03}, method="vib", data="german"),
+    ]
+    cells = "full, λ", "full, γ", "Adult, `vib`: prediction", "German, `vib`: prediction"
+    assert [claim(runs, words).verdict for words in cells] == ["holds", "fails", "fails", "holds"]
+
+
+def test_the_table_keeps_every_value_and_text_stays_text(tmp_path):
+    runs = [
+        result(
+            {"elbo": -0.1 - 0.2},
+            data="/a,b.csv",
+            nuisance="=1+1",
+            target="007",
+            ignore=["'x"],
+            threads=2,
+        )
+    ]
+    write_table(tmp_path / "runs.csv", runs)
+    assert read_table(tmp_path / "runs.csv") == runs
+    with (tmp_path / "runs.csv").open() as file:
+        assert next(csv.DictReader(file))["nuisance"] == "'=1+1"
+
+
+def test_report_on_a_run_folder(acvae, small, tmp_path):
+    acvae("train", *small, "--epochs=1", "--out", tmp_path / "one")
+    acvae("report", tmp_path)
+    (row,) = read_table(tmp_path / "report" / "runs.csv")
+    assert row.labels["weights_sha256"] in (tmp_path / "one" / "metrics.json").read_text()
+    assert "0 hold, 0 fail" in (tmp_path / "report" / "reproduction.md").read_text(encoding="utf-8")
+    pictures = list((tmp_path / "report").glob("*.png"))
+    assert len(pictures) == 7 and all(matplotlib.image.imread(p).std() > 0 for p in pictures)
+
+
+def test_nothing_to_report(refused, tmp_path):
+    assert "no finished run" in refused("report", tmp_path)
+    (tmp_path / "runs.csv").write_text("a,b\n1,2\n")
+    assert "not a table as acvae report writes it" in refused("report", tmp_path)
