@@ -57,19 +57,19 @@ def draw_depth(axes: Axes, audit: Audit, codes: str = "sampled", score: str = "a
 
 def draw_tsne(axes: Axes, audit: Audit, legend: bool = True) -> None:
     """The first held-out rows' codes, coloured by the nuisance."""
-    points, c = np.array(audit["tsne"]["points"]), np.array(audit["tsne"]["c"])
+    (x, y), c = np.transpose(audit["tsne"]["points"]), np.array(audit["tsne"]["c"])
     name = _short(audit["nuisance"]["name"])
     axes.set(xticks=[], yticks=[])
     axes.set_title(f"t-SNE of {audit['codes'][audit['tsne']['codes']]}", fontsize=10)
     if audit["nuisance"]["continuous"]:
-        dots = axes.scatter(*points.T, c=c, s=8, linewidths=0)
+        dots = axes.scatter(x, y, c=c, s=8, linewidths=0)
         if legend:
             axes.figure.colorbar(dots, ax=axes, label=f"{name} (standardised)")
         return
     values, counts = np.unique(c, return_counts=True)
     colours = dict(zip(values[np.argsort(-counts, kind="stable")], COLOURS, strict=False))
     # One call, in the rows' order, so that no category is painted over another.
-    axes.scatter(*points.T, c=[colours.get(value, "lightgrey") for value in c], s=8, linewidths=0)
+    axes.scatter(x, y, c=[colours.get(value, "lightgrey") for value in c], s=8, linewidths=0)
     if legend:
         entries = [(audit["nuisance"]["categories"][v], colours[v]) for v in sorted(colours)]
         if len(values) > len(colours):
