@@ -85,19 +85,20 @@ def conditional_kl(posterior: Variable, prior: Variable) -> Variable:
 def mmd(z: Variable, *, groups: Array) -> Variable:
     """The VFAE's penalty: squared MMD between a group's codes and the rest, mean over groups.
 
-    `groups` is one-hot. The kernel is exp(−|a − b|² / 2d). A group that is absent from the
-    batch, or fills it, is left out.
+    `groups` is one-hot. The kernel is exp(−|a − b|² / 2d).
     """
-    xp = array_module(groups)
-    rows, latent = z.shape
-    members = groups.sum(axis=0)
-    present = ((members > 0) & (members < rows)).astype(z.dtype)
-    contrast = groups / xp.maximum(members, 1) - (1 - groups) / xp.maximum(rows - members, 1)
-    contrast *= present
-    pair_weights = contrast.dot(contrast.T) / xp.maximum(present.sum(), 1)
-
     centred = F.identity(z)
     centred = centred - F.mean(centred, axis=0)  # less cancellation in the distances
     norms = F.sum(F.square(centred), axis=1, keepdims=True)
     distances = norms + norms.T - 2 * F.matmul(centred, centred, transb=True)
-    return F.sum(F.exp(distances * (-0.5 / latent)) * pair_weights)
+    return F.sum(F.exp(distances * (-0.5 / z.shape[1])) * mmd_pair_weights(groups))
+
+
+def mmd_pair_weights(groups: Array) -> Array:
+    """What each pair's kernel counts for. A group that is absent, or fills the batch, is out."""
+    xp, rows = array_module(groups), len(groups)
+    members = groups.sum(axis=0)
+    present = ((members > 0) & (members < rows)).astype(groups.dtype)
+    contrast = groups / xp.maximum(members, 1) - (1 - groups) / xp.maximum(rows - members, 1)
+    contrast *= present
+    return contrast.dot(contrast.T) / xp.maximum(present.sum(), 1)

@@ -8,7 +8,7 @@ from typing import Any
 from chainer_acvae.compat import chainer
 from chainer_acvae.devices import Array
 from chainer_acvae.engine import Loss, Objective, weighted_sum
-from chainer_acvae.fused.gradients import halves, term_gradients
+from chainer_acvae.fused.gradients import GRADIENTS, halves
 from chainer_acvae.networks import MLP
 
 
@@ -97,7 +97,7 @@ class FusedEngine:
         self._learning = set(optimizer.target.children())
         for weight, term in objective:
             arrays = [node.array for node in term.inputs]
-            gradients = term_gradients(self._kernels, weight, term.loss, arrays, term.constants)
+            gradients = GRADIENTS[term.loss](self._kernels, weight, *arrays, **term.constants)
             for node, gradient in zip(term.inputs, gradients, strict=True):
                 node.receive(gradient)
         while self._tape:
