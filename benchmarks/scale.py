@@ -1,6 +1,6 @@
 """Time and peak memory of training for one epoch and encoding, on tables of 100 columns.
 
-python benchmarks/scale.py [--rows 250000 1000000] [--formats csv parquet]
+python benchmarks/scale.py [--rows 100000 1000000] [--formats csv parquet]
 """
 
 import argparse
@@ -43,7 +43,7 @@ def cost(*arguments: object) -> tuple[float, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[250_000, 1_000_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--formats", nargs="+", default=["csv", "parquet"])
     arguments = parser.parse_args()
     print("| Format | Rows | Command | CPU s | µs per row | Peak MB | Peak / float32 size |")

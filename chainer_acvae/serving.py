@@ -195,7 +195,7 @@ def predictions(model: Model, z: np.ndarray) -> dict[str, np.ndarray]:
     outputs, target = model.predictor_outputs(z), model.schema.target
     assert target, "a supervised method has a target"
     estimate = model.method.layouts.y.point_estimate(outputs)[:, 0]
-    columns = {target.name: conversion.restored(target, estimate)}
+    columns = {f"predicted_{target.name}": conversion.restored(target, estimate)}
     if target.categories:
         shares = scipy.special.softmax(outputs, axis=1)
         for label, share in zip(target.categories, shares.T, strict=True):

@@ -92,11 +92,10 @@ class InvariantEncoder(TransformerMixin, BaseEstimator):
             vectors[TARGET], config = y, config.replace(target=TARGET)
         arrays = Arrays.of("X", X, vectors)
         names = list(arrays.x.columns) if isinstance(arrays.x, pd.DataFrame) else []
-        kinds = [
-            f"{TARGET if name == 'y' and name not in names else name}={kind}"
-            for name, kind in dict(self.kinds or {}).items()
-        ]
-        config = environment.resolve(config.replace(kinds=kinds))
+        kinds = dict(self.kinds or {})
+        if "y" not in names and (kind := kinds.pop("y", None)) and TARGET in vectors:
+            kinds[TARGET] = kind
+        config = environment.resolve(config.replace(kinds=[f"{n}={k}" for n, k in kinds.items()]))
         dataset = own.load(arrays, None, config, hold_out=False)
         for note in dataset.notes:
             if "missing value" in note or note.startswith("Warning"):

@@ -129,7 +129,9 @@ def table_of(
 def _in_arrow(name: str, column: np.ndarray | pd.Series, rows: slice) -> pa.Array:
     values = column.iloc[rows] if isinstance(column, pd.Series) else column[rows]
     try:
-        if values.dtype == object:  # which may mix types
+        if isinstance(values.dtype, pd.CategoricalDtype):  # as text, which pd.cut's are not
+            values = pd.Series(values).cat.rename_categories(str)
+        elif values.dtype == object:  # which may mix types
             values = pd.Series(values).astype("string")
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, TypeError, UnicodeError):

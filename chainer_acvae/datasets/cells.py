@@ -107,6 +107,7 @@ class Cells:
         return values
 
     def _label(self, text: str) -> str:
+        text = unicodedata.normalize("NFC", text).replace("\xa0", " ")  # these look the same
         if self.decimal != ".":
             text = re.sub(r"^([+-]?\d+),(\d+)$", r"\1.\2", text)
         if re.fullmatch(r"-?\d\.\d+e[+-]\d\d", text):  # as np.savetxt writes every number

@@ -31,7 +31,7 @@ def load(
         return _images(data, test, config, hold_out)
     if test and test.width != data.width:
         raise AcvaeError(f"x has {test.width} columns in {test.name}, {data.width} in {data.name}")
-    return tabular.load(data.table(), test and test.table(), config, hold_out)
+    return tabular.load(data.table(), test.table() if test else None, config, hold_out)
 
 
 def _with_only(arrays: Arrays, *names: str | None) -> Arrays:
@@ -55,7 +55,7 @@ def _images(data: Arrays, test: Arrays | None, config: Config, hold_out: bool) -
         return dataclasses.replace(split, x=arrays.pixels(shape, config.dtype)[rows.chosen])
 
     shape = data.x.shape[1:]
-    plan = tabular.plan(labels(data), test and labels(test), config, hold_out)
+    plan = tabular.plan(labels(data), labels(test) if test else None, config, hold_out)
     labelled = tabular.convert(plan, config.dtype)
     return Dataset(
         dataclasses.replace(plan.schema, image_shape=shape),

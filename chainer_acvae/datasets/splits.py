@@ -31,6 +31,8 @@ def choose_rows(
 
 
 def rows_note(train: int, held_out: int, config: Config, has_test_set: bool) -> str:
+    if not held_out:
+        return f"Rows: {train:,} to train on."
     drawn = f"a {HELD_OUT_SHARE:.0%} split by --seed"
     if config.validation:
         use = f"to validate on ({drawn}; the test rows are not used)"

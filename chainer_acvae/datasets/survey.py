@@ -14,7 +14,9 @@ from chainer_acvae.errors import AcvaeError
 MAX_NUMBERED_CLASSES = 20
 NUMBERS_REMEMBERED = 16  # of a feature: enough to tell two values from many
 MIN_IDENTIFIERS = 20  # fewer values may all differ by chance
-NUMBER_LIKE = re.compile(r"[-+−(']?[$€£]?\s?[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?[-%$€£)]?")
+NUMBER_LIKE = re.compile(  # also with a currency, a short unit, thousands or an accountant's sign
+    r"[-+−(']?[$€£]?\s?[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?([-%$€£)]|\s[^\d\s]{1,3})?"
+)
 IDENTIFIER_NAME = re.compile(r"((^|[\W_])(?i:id)|[a-z]I[dD])$")
 
 
@@ -67,7 +69,7 @@ class Survey:
             kind = "categorical"
         if kind == "bernoulli":
             in_unit_range = not self._is_text() and self._low >= 0 and self._high <= 1
-            if self.kind and in_unit_range and labels != ["0", "1"]:
+            if self.kind and in_unit_range:
                 return Column(self.name, kind)
             if len(labels) != 2:
                 raise self._error("cannot be bernoulli: that takes two values, or numbers in 0..1")

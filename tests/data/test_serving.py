@@ -144,7 +144,11 @@ def test_predict_and_transfer_need_no_nuisance_if_the_encoder_does_not(vib, peop
     rich = 1 / (1 + np.exp(logits[:, 0] - logits[:, 1]))
     np.testing.assert_allclose(predicted[["p(<=50K)", "p(>50K)"]], np.c_[1 - rich, rich], atol=1e-6)
     labels = list(np.where(rich > 0.5, ">50K", "<=50K"))
-    assert list(predicted.income) == labels == list(model.predict(people[FEATURES], mean=True))
+    assert (
+        list(predicted.predicted_income)
+        == labels
+        == list(model.predict(people[FEATURES], mean=True))
+    )
     acvae("transfer", vib, path, "--to", "west", "--keep", "id", "-o", path.with_name("moved.csv"))
     moved = pd.read_csv(path.with_name("moved.csv"), dtype={"id": str})
     assert list(moved) == ["id", *FEATURES[::-1]]

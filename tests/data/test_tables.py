@@ -86,6 +86,7 @@ def test_a_category_that_occurs_once_is_always_trained_on(people, load):
         ([0.1], "gaussian", ()),
         (["007", "7", "10"], "categorical", ("007", "7", "10")),
         (["None", "Some", "All"], "categorical", ("All", "None", "Some")),
+        (["é a", "e\u0301\xa0a", "b"], "bernoulli", ("b", "é a")),
         (["only"], "categorical", ("only",)),
     ],
 )
@@ -190,6 +191,7 @@ def with_column(**columns):
         (with_cell("height", "tall"), {}, "row 6: 'height' is 'tall', not a plain number"),
         (with_cell("visits", "1,234"), {}, "row 6: 'visits' is '1,234', not a plain number"),
         (with_column(rate=["5%", "6%", "7%"] * 20), {}, "row 2: 'rate' is '5%', not a plain"),
+        (with_column(mass=["5 kg", "6 kg", "7 kg"] * 20), {}, "'mass' is '5 kg', not a plain"),
         (lambda frame: frame[:9], {}, "has 9 usable rows, and training needs at least 10"),
     ],
 )

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from sklearn.base import clone
@@ -54,6 +55,13 @@ def test_a_pipeline_passes_the_nuisance_by_prefix_or_by_routing(people):
         params = {"sensitive_features": people.site}
         assert np.isfinite(cross_val_score(pipeline, x, y, cv=2, params=params)).all()
     assert set(routed[1].model_.predict(x)) <= {"<=50K", ">50K"}
+
+
+def test_pandas_categories_are_categories_whatever_they_hold(people):
+    x, bands = people[FEATURES].astype({"visits": "category"}), pd.cut(people.height, [0, 170, 300])
+    schema = encoder().fit(x, sensitive_features=bands).model_.schema
+    assert schema.nuisance.categories == ("(0, 170]", "(170, 300]")
+    assert schema.features[-1].categories == tuple("012345678")
 
 
 def test_rows_sent_singly_do_not_share_their_noise(people):
