@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import h5py
@@ -59,7 +59,11 @@ def write_case(case: Case, path: Path) -> None:
             recorded_with=case.recorded_with,
         )
         for group, tensors in (("inputs", case.inputs), ("expected", case.expected)):
-            file.create_group(group).update(tensors)
+            # Groups that HDF5 makes by itself carry the time, and two recordings would differ.
+            parents = {str(p) for name in tensors for p in PurePosixPath(group, name).parents}
+            for parent in sorted(parents - {"."} | {group}):
+                file.create_group(parent)
+            file[group].update(tensors)
         file.create_dataset("order", data=np.array(list(case.expected), "S"), compression="gzip")
         file["tolerance"] = [case.tolerances[name] for name in case.expected]
 
@@ -71,7 +75,7 @@ def read_case(path: Path) -> Case:
             if about.get("format") != FORMAT:
                 raise ParityError(f"{path} is HDF5, but not a parity case")
             if about["version"] != VERSION:
-                raise ParityError(f"{path} has case format {about['version']}; I read {VERSION}")
+                raise ParityError(f"{path} has case format {about['version']}, not {VERSION}")
             order = list(file["order"].asstr()[()])
             expected = datasets(file["expected"])
             return Case(

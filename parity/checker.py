@@ -40,6 +40,8 @@ def sort_out(answer: Tensors, shapes: Shapes) -> tuple[Tensors, list[str]]:
             problems.append(f"{name} has the wrong shape: {tensor.shape}, not {shape}")
     for count, name in enumerate(name for name in answer if name not in shapes):
         nearest = suggestion(name, shapes) if count < MOST_SUGGESTIONS else ""
+        if "/main/adversary/" in name and "step1/main/adversary/nll" not in shapes:
+            nearest = "; in this case the main turn does not run the adversary"
         problems.append(f"{name} is an unknown name{nearest}")
     if not answer:
         problems.append("the answer is empty")

@@ -16,6 +16,8 @@ from parity.tolerances import RELATIVE, comparable, magnitude, run, scale
 Mistakes = tuple[type[Mistake], ...]
 Simulator = Callable[[Case, Mistakes], Tensors]
 MOST_FINDINGS = 3
+# Tolerances were measured on the correct model, and a mistaken one may magnify rounding more.
+SLACK_AFTER_MISTAKE = 4
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,12 @@ class Finding:
     difference: Difference
     causes: list[Cause]
     hint: str | None
+
+
+def suspects(case: Case) -> list[type[Mistake]]:
+    """Only the initialisation case draws weights, and it does nothing else."""
+    drawing = case.settings["kind"] == "initialisation"
+    return [mistake for mistake in CATALOGUE if ("initialise" in vars(mistake)) == drawing]
 
 
 def simulate(case: Case, mistakes: Mistakes) -> Tensors:
@@ -68,7 +76,7 @@ def best_fits(
     order, name = list(case.expected), difference.tensor
     error = float(errors(np.array(difference.got), np.array(difference.expected)))
     reach = {}
-    for mistake in CATALOGUE:
+    for mistake in suspects(case):
         if mistake in made:
             continue
         simulated = simulator(case, (*made, mistake))
@@ -102,8 +110,7 @@ def consequences(case: Case, name: str) -> set[str]:
     return {key for key in later if np.isnan(trace[key]).any()} | set(later[backward:])
 
 
-def hint(case: Case, got: Array, difference: Difference) -> str | None:
-    expected, tolerance = case.expected[difference.tensor], difference.tolerance
+def hint(case: Case, got: Array, expected: Array, tolerance: float) -> str | None:
     if not np.isfinite(got).all():
         return "It holds NaN or infinity, which never passes."
     if got.ndim == 2 and got.shape == got.T.shape and excess(got.T, expected, tolerance) <= 1:
@@ -128,13 +135,16 @@ def diagnose(case: Case, answer: Tensors, simulator: Simulator = simulate) -> li
         supplied = {name: value for name, value in answer.items() if name not in folded}
         fits = best_fits(case, supplied, difference, made, simulator)
         causes = [Cause(fit.name(), fit.diagnosis(), fit.cure) for fit in fits]
-        note = None if fits else hint(case, answer[difference.tensor], difference)
+        name = difference.tensor
+        note = None if fits else hint(case, answer[name], expected[name], tolerances[name])
         findings.append(Finding(difference, causes, note))
         if len(fits) == 1:
             made += (fits[0],)
             simulated = simulator(case, made)
             expected = {name: simulated[name] for name in unexplained(case, answer, simulated)}
-            tolerances = {name: rescaled(case, name, value) for name, value in expected.items()}
+            tolerances = {
+                n: SLACK_AFTER_MISTAKE * rescaled(case, n, a) for n, a in expected.items()
+            }
         else:
-            folded |= consequences(case, difference.tensor)
+            folded |= consequences(case, name)
     return findings

@@ -220,8 +220,9 @@ def opening_steps(config: Config, steps: int, weights: Tensors | None = None) ->
         given |= dict(zip(("noise", "noise2"), batch.noise, strict=False))
         inputs |= {f"step{step}/{name}": a for name, a in given.items() if a is not None}
     origin = "a saved run's weights" if weights else "fresh weights"
-    purpose = f"real batches of {Path(config.data).name}, from {origin}"
-    return Case(f"{config.name}-{config.dtype}", purpose, settings, inputs)
+    data = Path(config.data).stem
+    name = f"{data}-{config.method}-{config.cond}-{config.dtype}"
+    return Case(name, f"real batches of {data}, from {origin}", settings, inputs)
 
 
 def record_configuration(options: Settings, steps: int) -> Case:

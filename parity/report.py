@@ -2,6 +2,7 @@
 
 import math
 import re
+import textwrap
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -11,24 +12,22 @@ Verdict = Literal["pass", "partial", "fail"]
 
 
 def abridged(items: list[str], most: int = 5) -> list[str]:
-    return (
-        items if len(items) <= most else [*items[: most - 1], f"and {len(items) - most + 1} more"]
-    )
+    if len(items) <= most:
+        return list(items)
+    return [*items[: most - 1], f"and {len(items) - most + 1} more"]
 
 
-def kinds(names: list[str]) -> list[str]:
-    """Shorten a list of names by leaving out the step and the parameter."""
-    shortened = (
-        re.sub(r"^step\d+/|(?<=/grad/).*|(?<=/[mv]/).*|(?<=/weight/).*", "", n) for n in names
-    )
-    return [f"{name}*" if name.endswith("/") else name for name in dict.fromkeys(shortened)]
+def families(names: list[str]) -> list[str]:
+    """Such as `main/grad/*`: the names without their steps, cut off at the third level."""
+    parts = (re.sub(r"^step\d+/", "", name).split("/") for name in names)
+    return list(dict.fromkeys("/".join(p[:2]) + ("/*" if p[2:] else "") for p in parts))
 
 
 def describe(finding: Finding, heading: str) -> list[str]:
     d = finding.difference
     step = f" (step {d.step})" if d.step else ""
     place = (
-        f"worst at {list(d.index)}, of {d.elements_wrong}/{d.elements} wrong: " if d.index else ""
+        f"{d.elements_wrong} of {d.elements} wrong, worst at {list(d.index)}: " if d.index else ""
     )
     lines = [
         f"{heading}: {d.tensor}{step}",
@@ -38,10 +37,10 @@ def describe(finding: Finding, heading: str) -> list[str]:
         lines.append("  These mistakes fit equally well; more tensors would tell them apart.")
     for cause in finding.causes:
         lines += [f"  {cause.diagnosis} [{cause.name}]", f"  Cure: {cause.cure}"]
-    if finding.hint:
-        lines.append(f"  {finding.hint}")
     if not finding.causes:
         lines.append("  No catalogued mistake gives these numbers.")
+    if finding.hint:
+        lines.append(f"  Hint: {finding.hint}")
     return lines
 
 
@@ -86,11 +85,11 @@ class Report:
             heading += f": {self.compared} tensors, worst error {self.worst:.2g} of its tolerance"
         lines = abridged(self.problems)
         for number, finding in enumerate(self.findings):
-            lines = lines + describe(finding, "separately" if number else "first difference")
+            lines += describe(finding, "not explained by that" if number else "first difference")
         folded = set(self.differing) - {finding.difference.tensor for finding in self.findings}
         if folded:
             lines.append(f"later differences folded away: {len(folded)}")
         if self.missing:
-            names = ", ".join(abridged(kinds(self.missing), most=8))
-            lines.append(f"not supplied ({len(self.missing)}): {names}")
+            text = f"not supplied: {len(self.missing)}, in {', '.join(families(self.missing))}"
+            lines += textwrap.wrap(text, 98, subsequent_indent="  ")
         return "\n  ".join([heading, *lines])

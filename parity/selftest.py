@@ -10,7 +10,7 @@ from typing import cast
 from parity.cases import Case
 from parity.checker import check
 from parity.comparison import worst_excess
-from parity.diagnosis import Simulator, diagnose, simulate
+from parity.diagnosis import Simulator, diagnose, simulate, suspects
 from parity.mistakes import CATALOGUE
 from parity.reference.operations import Tensors
 from parity.suite import DTYPES
@@ -91,8 +91,8 @@ def try_mistakes(cases: Iterable[Case]) -> list[Outcome]:
         simulator = cast(Simulator, functools.cache(simulate))
         # Jitter keeps a mistaken port from matching its diagnosis to the last bit.
         shaken = jittered(case, UNSEEN_SEED)
-        for mistake, outcome in outcomes.items():
-            answer = simulate(shaken, (mistake,))
+        for mistake in suspects(case):
+            answer, outcome = simulate(shaken, (mistake,)), outcomes[mistake]
             worst = worst_excess(answer, case.expected, case.tolerances)
             outcome.measure(case, worst)
             if worst <= 1:

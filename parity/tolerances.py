@@ -7,7 +7,7 @@ import numpy as np
 
 from parity.cases import Case
 from parity.reference.model import Reference
-from parity.reference.operations import Array, Tensors
+from parity.reference.operations import Array, Backward, Tensors, Term, sigmoid
 
 # float32: four times the 1.3e-5 by which 1 - 0.999 is off when a port's Adam computes it in
 # float32. No other honest rounding in a well-conditioned step comes near that.
@@ -15,6 +15,24 @@ RELATIVE = {"float64": 1e-10, "float32": 5e-5}
 # Where rounding is amplified (Adam divides by gradients that nearly cancel), measure it.
 JITTERED_RUNS, SAFETY = 4, 16
 STANDARD_ERRORS = 6
+
+
+class CoarseReference(Reference):
+    """Rounds as frameworks honestly do, where NumPy is finer. On real data Adam magnifies both."""
+
+    def activation(self, a: Array) -> tuple[Array, Backward]:
+        """XLA's tanh is off by up to two machine epsilons."""
+        h = nudged(np.tanh(a), np.random.default_rng(self.settings["seed"]), most=2)
+        return h, lambda d_h: d_h * (1 - h**2)
+
+    def bernoulli(self, logits: Array, x: Array) -> Term:
+        """Chainer's gradient of softplus is 1 - 1 / (1 + e^l), so tiny probabilities round to 0."""
+        value, _ = super().bernoulli(logits, x)
+        return value, ((1 + sigmoid(logits)) - 1 - x) / len(x)
+
+
+def nudged(a: Array, rng: np.random.Generator, most: int = 1) -> Array:
+    return a + a * rng.integers(-most, most + 1, a.shape).astype(a.dtype) * np.finfo(a.dtype).eps
 
 
 def magnitude(tensor: Array) -> float:
@@ -33,10 +51,7 @@ def in_float64(case: Case) -> Case:
 def jittered(case: Case, seed: int) -> Case:
     """Move each input by about a unit in the last place, so that every rounding falls anew."""
     rng = np.random.default_rng(seed)
-    inputs = {
-        name: a + a * rng.integers(-1, 2, a.shape).astype(a.dtype) * np.finfo(a.dtype).eps
-        for name, a in case.inputs.items()
-    }
+    inputs = {name: nudged(a, rng) for name, a in case.inputs.items()}
     return replace(case, inputs=inputs, settings=case.settings | {"seed": seed})
 
 
@@ -54,7 +69,7 @@ def rounding_tolerances(case: Case, exact: Tensors) -> dict[str, float]:
     relative = RELATIVE[case.settings["dtype"]]
     tolerances = {name: relative * scale(case, value) for name, value in exact.items()}
     for seed in range(JITTERED_RUNS):
-        for name, value in run(jittered(case, seed)).items():
+        for name, value in run(jittered(case, seed), CoarseReference).items():
             tolerances[name] = max(tolerances[name], SAFETY * magnitude(value - exact[name]))
     return tolerances
 

@@ -75,6 +75,28 @@ class MomentsLost(Mistake):
         return self.zeros(name), self.zeros(name)
 
 
+class OptimiserNotRestored(Mistake):
+    """Adam starts afresh on resuming: only the weights were restored."""
+
+    cure = "Save and restore t, m and v with the weights."
+
+    def earlier_updates(self) -> int:
+        return 0
+
+    def earlier_moments(self, name: str) -> tuple[Array, Array]:
+        return self.zeros(name), self.zeros(name)
+
+
+class MomentsNotCarried(Mistake):
+    """Adam's new moments are dropped after each step."""
+
+    cure = "Pass the updated m and v on to the next step."
+
+    def update(self, optimiser: str, names: list[str]) -> None:
+        super().update(optimiser, names)
+        self.moments = {}
+
+
 class GradientsAccumulate(Mistake):
     """The main gradients add up from step to step."""
 

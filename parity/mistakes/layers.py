@@ -66,6 +66,38 @@ class BiasForgotten(Mistake):
         return super().run()
 
 
+def misread_linear(model: Mistake, name: str, x: Array) -> tuple[Array, Backward]:
+    """A linear layer that takes the numbers of W, in their order, for (inputs, outputs)."""
+    weight = model.weights[f"{name}/W"]
+    kernel = weight.reshape(weight.shape[::-1])
+
+    def backward(d_y: Array) -> Array:
+        model.accumulate(f"{name}/W", (x.T @ d_y).reshape(weight.shape))
+        model.accumulate(f"{name}/b", d_y.sum(axis=0))
+        return d_y @ kernel.T
+
+    return x @ kernel + model.weights[f"{name}/b"], backward
+
+
+class WeightsReshaped(Mistake):
+    """W is reshaped to (inputs, outputs), not transposed, or is read column by column."""
+
+    cure = "W is stored row by row as (outputs, inputs): compute x W^T."
+
+    def linear(self, name: str, x: Array) -> tuple[Array, Backward]:
+        return misread_linear(self, name, x)
+
+
+class SquareWeightsTransposed(Mistake):
+    """A square W is used as (inputs, outputs), which its shape does not give away."""
+
+    cure = "Every W is (outputs, inputs): compute x W^T."
+
+    def linear(self, name: str, x: Array) -> tuple[Array, Backward]:
+        outputs, inputs = self.weights[f"{name}/W"].shape
+        return misread_linear(self, name, x) if outputs == inputs else super().linear(name, x)
+
+
 class NuisanceFirst(Mistake):
     """The nuisance comes first in a concatenation."""
 

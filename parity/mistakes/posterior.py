@@ -43,7 +43,7 @@ class NoiseShared(Mistake):
 
 
 class SampleDetached(Mistake):
-    """No gradient flows through z into the encoder."""
+    """No gradient flows back through a sample: z, or the VFAE's z2."""
 
     cure = "Reparameterise: rsample(), not sample()."
 

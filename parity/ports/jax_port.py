@@ -1,6 +1,7 @@
 """Answers the cases of Wang et al. with `jax_model`."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -48,25 +49,24 @@ def follow_gradients(case: Case) -> dict[str, Any]:
     player, trace = resumed(jax_model.fresh_player(select(case.inputs, "weight/")), case), {}
     for step in range(1, case.settings["steps"] + 1):
         grads = jax.tree.map(jnp.array, select(case.inputs, f"step{step}/grad/"))
-        player = jax_model.adam(player, grads, case.settings["learning_rate"])
+        player = jax.jit(jax_model.adam)(player, grads, case.settings["learning_rate"])
         trace[f"step{step}"] = adam_state(player)
     return trace
 
 
-def operate(case: Case, trial: str) -> dict[str, Any]:
-    given = select(case.inputs, f"{trial}/")
+def operate(settings: Mapping[str, Any], given: Tensors) -> dict[str, Any]:
     operations: dict[str, tuple[Callable[..., jax.Array], list[str], list[str]]] = {
         "activation": (jnp.tanh, ["a"], []),
         "kl": (jax_model.kl, ["mean", "ln_var"], []),
         "sample": (jax_model.sample, ["mean", "ln_var"], ["noise"]),
         "nll": (jax_model.bernoulli_nll, ["output"], ["target"]),
     }
-    function, variables, constants = operations[case.settings["kind"]]
-    if case.settings.get("layout", {}).get("categorical"):
+    function, variables, constants = operations[settings["kind"]]
+    if settings.get("layout", {}).get("categorical"):
         function = jax_model.cross_entropy
     value, backward = jax.vjp(
         lambda *arguments: function(*arguments, *(given[name] for name in constants)),
-        *(jnp.array(given[name]) for name in variables),
+        *(given[name] for name in variables),
     )
     grads = backward(given.get("upstream", jnp.ones_like(value)))
     return {"value": value, "grad": dict(zip(variables, grads, strict=True))}
@@ -76,10 +76,11 @@ def answer(case: Case) -> Tensors:
     settings, kind = case.settings, case.settings["kind"]
     with jax.enable_x64(settings["dtype"] == "float64"):
         if kind == "initialisation":
-            return flattened(jax_model.initialise(jax.random.key(0)))
+            return flattened(jax.jit(jax_model.initialise)(jax.random.key(0)))
         if kind in ("training", "adam"):
             return flattened((train if kind == "training" else follow_gradients)(case))
-        return flattened({trial: operate(case, trial) for trial in settings["trials"]})
+        compiled = jax.jit(partial(operate, settings))
+        return flattened({t: compiled(select(case.inputs, f"{t}/")) for t in settings["trials"]})
 
 
 def elbo(settings: Mapping[str, Any], weights: Tensors, x: Array, s: Array, noise: Array) -> float:

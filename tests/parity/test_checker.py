@@ -1,0 +1,178 @@
+"""Verdicts, the first difference, and diagnoses."""
+
+import json
+
+import h5py
+import numpy as np
+import pytest
+
+import parity
+from parity.diagnosis import simulate
+from parity.mistakes import adam, likelihoods, posterior
+from parity.reference.model import Reference
+from parity.tolerances import run
+
+CASE = parity.load_case("wang-full-adversarial-float64")
+GOOD = run(CASE)
+
+
+def findings(answer, case=CASE):
+    return [
+        (finding.difference.tensor, [cause.name for cause in finding.causes])
+        for finding in parity.check(case, answer).findings
+    ]
+
+
+def losses_of(answer):
+    return {name: value for name, value in answer.items() if name.endswith("/loss")}
+
+
+def test_a_correct_answer_passes_as_a_mapping_npz_or_hdf5(tmp_path):
+    np.savez(tmp_path / "answer.npz", **GOOD)
+    with h5py.File(tmp_path / "answer.h5", "w") as file:
+        file.update({name: np.atleast_1d(value) for name, value in GOOD.items()})
+    for answer in (GOOD, tmp_path / "answer.npz", str(tmp_path / "answer.h5")):
+        report = parity.check(CASE.name, answer)
+        assert (report.verdict, report.compared) == ("pass", len(CASE.expected))
+
+
+def test_the_report_gives_the_earliest_tensor_and_its_worst_element():
+    name, wrong = "step2/main/z", dict(reversed(GOOD.items()))
+    wrong[name] = GOOD[name].copy()
+    wrong[name][0, 0] += 1e-6
+    wrong[name][7, 2] += 1e-3
+    wrong["step3/main/loss"] = GOOD["step3/main/loss"] + 5
+    report = parity.check(CASE, wrong)
+    (finding,) = report.findings
+    d = finding.difference
+    assert (d.tensor, d.step, d.index, d.elements_wrong) == (name, 2, (7, 2), 2)
+    assert (d.got, d.expected) == (wrong[name][7, 2], CASE.expected[name][7, 2])
+    assert d.tolerance == CASE.tolerances[name]
+    assert "No catalogued mistake" in str(report) and "folded away: 1" in str(report)
+    assert "step3" not in str(report)
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(0.9, "pass"), (1.1, "fail")])
+def test_the_stated_tolerance_is_the_boundary(factor, verdict):
+    name = "step1/main/kl"
+    moved = CASE.expected[name] + factor * CASE.tolerances[name]
+    assert parity.check(CASE, GOOD | {name: moved}).verdict == verdict
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_non_finite_values_never_pass(value):
+    report = parity.check(CASE, GOOD | {"step3/adversary/loss": value})
+    assert report.verdict == "fail" and "never passes" in str(report)
+    parsed = json.loads(json.dumps(report.as_json(), allow_nan=False))
+    assert parsed["findings"][0]["difference"]["got"] == str(value)
+
+
+def test_a_partial_answer_is_not_a_pass():
+    report = parity.check(CASE, losses_of(GOOD))
+    assert report.verdict == "partial" and not report
+    assert len(report.missing) == len(GOOD) - 6 and "not supplied" in str(report)
+    assert report.verdict == "partial", "printing a report must not change it"
+    parity.assert_matches(CASE, losses_of(GOOD), allow_partial=True)
+    with pytest.raises(AssertionError, match="PARTIAL"):
+        parity.assert_matches(CASE, losses_of(GOOD))
+
+
+def test_an_empty_answer_fails_even_where_partial_ones_are_allowed():
+    with pytest.raises(AssertionError, match="the answer is empty"):
+        parity.assert_matches(CASE, {}, allow_partial=True)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"step1/main/weight/encoder/l1/W": np.zeros((12, 5))}, "l1/W is transposed"),
+        ({"step1/main/z": np.zeros((3, 6, 4))}, "wrong shape: (3, 6, 4), not (18, 4)"),
+        ({"step1/main/lnvar": np.zeros(1)}, "unknown name; did you mean step1/main/ln_var?"),
+    ],
+)
+def test_misfits_are_explained(change, message):
+    report = parity.check(CASE, GOOD | change)
+    assert report.verdict == "fail" and message in str(report)
+
+
+def test_an_adversary_in_a_turn_that_has_none_is_explained():
+    report = parity.check("wang-full-baseline-float64", {"step1/main/adversary/l1": 0})
+    assert "the main turn does not run the adversary" in str(report)
+
+
+def test_a_transposed_square_weight_is_recognised_by_its_values():
+    case, name = parity.load_case("wang-resumed-float32"), "step1/main/weight/encoder/l2/W"
+    assert "transpose" in str(parity.check(case, {name: case.expected[name].T}))
+
+
+def test_single_precision_in_a_float64_case_is_pointed_out():
+    single = run(parity.load_case("wang-full-adversarial-float32"))
+    report = parity.check(CASE, single)
+    assert "single precision" in str(report)
+    assert not any(finding.causes for finding in report.findings)
+
+
+def test_objects_are_refused_and_never_unpickled(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "sprung").touch, ()
+
+    np.savez(tmp_path / "answer.npz", loss=np.array([Trap()]))
+    with pytest.raises(parity.ParityError, match="cannot read the answer"):
+        parity.check(CASE, tmp_path / "answer.npz")
+    assert not (tmp_path / "sprung").exists()
+    with pytest.raises(parity.ParityError, match="not real numbers"):
+        parity.check(CASE, {"step1/main/loss": "1.5"})
+
+
+def test_several_mistakes_are_named_in_turn():
+    made = (adam.TorchAdam, likelihoods.NllAveragedOverPixels, posterior.KlNotHalved)
+    assert findings(simulate(CASE, made)) == [
+        ("step1/main/kl", ["kl-not-halved"]),
+        ("step1/main/decoder/nll", ["nll-averaged-over-pixels"]),
+        ("step1/main/weight/decoder/l2/W", ["torch-adam"]),
+    ]
+
+
+def test_a_mistake_is_named_from_the_losses_alone():
+    answer = losses_of(simulate(CASE, (adam.TorchAdam,)))
+    assert findings(answer) == [("step2/main/loss", ["torch-adam"])]
+
+
+class KlTooLarge(Reference):
+    def kl(self, mean, ln_var):
+        return tuple(2.01 * part for part in super().kl(mean, ln_var))
+
+
+class UnusualEpsilon(Reference):
+    def adam_step(self, m, v, t, rate):
+        return super().adam_step(m, v, t, rate) * (np.sqrt(v) + 1e-8) / (np.sqrt(v) + 1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(
+    ("port", "tensor"), [(KlTooLarge, "main/kl"), (UnusualEpsilon, "main/weight/")]
+)
+def test_a_near_miss_of_a_known_mistake_gets_no_guess(port, tensor, dtype):
+    case = parity.load_case(f"wang-full-adversarial-{dtype}")
+    ((first, causes),) = findings(run(case, port), case)
+    assert tensor in first and causes == []
+
+
+def test_an_error_that_does_not_follow_from_an_unknown_one_is_not_folded():
+    assert findings(run(CASE, type("Port", (KlTooLarge, likelihoods.SigmoidTwice), {}))) == [
+        ("step1/main/kl", []),
+        ("step1/main/decoder/nll", ["sigmoid-twice"]),
+    ]
+
+
+def test_mistakes_that_the_answer_cannot_tell_apart_are_all_given():
+    report = parity.check("wang-op-kl-float64", {"unit/value": 20.0})  # two rows of 10 each
+    names = [cause.name for cause in report.findings[0].causes]
+    assert names == ["kl-summed-over-rows", "kl-not-halved"] and "equally well" in str(report)
+
+
+def test_constant_weights_are_no_initialisation():
+    case = parity.load_case("wang-initialisation")
+    zeros = {name: 0 * weight for name, weight in run(case).items()}
+    assert findings(zeros, case) == [("encoder/l1/W/std", [])]

@@ -1,0 +1,148 @@
+"""`python -m parity`, as a user runs it."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import parity
+from chainer_acvae import datasets, methods, model
+from parity import cli
+from parity.cases import VECTORS
+from parity.diagnosis import simulate
+from parity.mistakes.adam import TorchAdam
+from parity.tolerances import run
+
+ADAM = "wang-op-adam-float32"
+TINY = ["hidden=6", "latent=3", "batch-size=5"]
+
+
+@pytest.fixture
+def command(capsys):
+    def call(*arguments):
+        status = cli.main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        return status, printed.out + printed.err
+
+    return call
+
+
+def write_answers(folder, pattern, port=run):
+    for name in parity.case_names(pattern):
+        np.savez(folder / f"{name}.npz", **port(parity.load_case(name)))
+
+
+def test_checking_needs_only_numpy_and_h5py(tmp_path):
+    write_answers(tmp_path, ADAM, lambda case: simulate(case, (TorchAdam,)))
+    script = (
+        "import runpy, sys\n"
+        "others = 'chainer chainer_acvae torch jax scipy pandas sklearn matplotlib numba'\n"
+        "sys.modules.update(dict.fromkeys(others.split()))\n"
+        "runpy.run_module('parity', run_name='__main__')"
+    )
+    arguments = [sys.executable, "-c", script, "check", tmp_path / f"{ADAM}.npz"]
+    result = subprocess.run(arguments, capture_output=True, text=True, cwd=VECTORS.parents[1])
+    assert (result.returncode, result.stderr) == (1, "")
+    assert "epsilon is added after the bias correction" in result.stdout
+
+
+def test_a_folder_passes_only_if_it_answers_every_chosen_case(tmp_path, command):
+    write_answers(tmp_path, "wang-op-adam-*")
+    assert command("check", tmp_path, "--case", "wang-op-adam-*")[0] == 0
+    status, text = command("check", tmp_path)
+    assert status == 3 and "no answer to" in text and "PARTIAL: 4 pass" in text
+    assert command("check", tmp_path, "--allow-partial")[0] == 0
+
+
+def test_a_partial_answer_has_its_own_exit_code(tmp_path, command):
+    write_answers(tmp_path, ADAM, lambda case: dict(list(run(case).items())[:5]))
+    status, text = command("check", tmp_path, "--case", ADAM)
+    assert status == 3 and text.count("not supplied: 55") == 1 and "FAIL" not in text
+    assert command("check", tmp_path, "--case", ADAM, "--allow-partial") == (0, text)
+
+
+def test_one_diagnosis_is_spelt_out_once(tmp_path, command):
+    write_answers(tmp_path, "wang-op-adam-*", lambda case: simulate(case, (TorchAdam,)))
+    status, text = command("check", tmp_path, "--allow-partial")
+    assert status == 1 and text.count("Cure:") == 1 and "the same diagnosis fits" in text
+    status, text = command("check", tmp_path, "--json")
+    result = json.loads(text)
+    assert (status, result["version"], result["verdict"]) == (1, 1, "fail")
+    assert result["cases"][0]["findings"][0]["causes"][0]["name"] == "torch-adam"
+
+
+def test_a_file_of_any_name_answers_the_one_chosen_case(tmp_path, command):
+    np.savez(tmp_path / "mine.npz", **run(parity.load_case(ADAM)))
+    assert command("check", tmp_path / "mine.npz", "--case", ADAM)[0] == 0
+
+
+def test_list(command):
+    cases = json.loads(command("list", "--json", "--case", "table-*")[1])["cases"]
+    assert [case["name"] for case in cases] == parity.case_names("table-*")
+    assert "step4/weight/c_tiny" in command("list", "--case", ADAM)[1]
+    assert TorchAdam.cure in command("list", "--mistakes")[1]
+
+
+def test_export_replaces_a_different_file_only_when_asked(tmp_path, command):
+    export = ("export", tmp_path, "--case", "wang-op-adam-*")
+    assert command(*export)[0] == command(*export)[0] == 0
+    target = tmp_path / f"{ADAM}.h5"
+    target.write_text("mine")
+    status, text = command(*export)
+    assert status == 2 and "--overwrite" in text and target.read_text() == "mine"
+    assert command(*export, "--overwrite")[0] == 0
+    assert target.read_bytes() == (VECTORS / target.name).read_bytes()
+    assert len(list(tmp_path.iterdir())) == 4
+
+
+def test_a_case_is_recorded_for_a_configuration_on_real_data(tmp_path, command):
+    cases = tmp_path / "cases"
+    assert command("export", cases, "--steps", 2, "--config", "lambda=3", "k=2", *TINY)[0] == 0
+    (case,) = map(parity.load_case, cases.iterdir())
+    assert case.expected["step2/main/decoder/l2"].shape == (10, 784)
+    assert 0.05 < case.inputs["step1/x"].mean() < 0.25  # MNIST is 13% ink
+    np.savez(tmp_path / f"{case.name}.npz", **run(case))
+    assert command("check", tmp_path, "--cases", cases)[0] == 0
+
+
+def test_a_case_is_recorded_from_a_saved_run(tmp_path, command):
+    config = methods.configure(method="invariant", hidden=6, latent=3, batch_size=5, device="cpu")
+    schema = datasets.load(config).schema
+    method = methods.build(config, schema.layouts)
+    method.nets["encoder"].l1.b.array += 0.25  # so that these are not the seed's fresh weights
+    model.Model(method, schema).save(tmp_path / "model.h5")
+    assert command("export", tmp_path / "cases", "--run", tmp_path)[0] == 0
+    (case,) = map(parity.load_case, (tmp_path / "cases").iterdir())
+    assert case.settings["method"] == "invariant"
+    assert (case.inputs["weight/encoder/l1/b"] == 0.25).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "required"),
+        (["check", "absent"], "no file or folder absent"),
+        (["check", "empty"], "there are no answers"),
+        (["check", f"{ADAM}.npz"], "neither HDF5 nor a complete .npz"),
+        (["check", "wang-op-adam-f32.npz"], f"did you mean {ADAM}?"),
+        (["check", VECTORS / f"{ADAM}.h5"], "it is a case, not a port's answer"),
+        (["check", ".", "--cases", "empty"], "there are no cases"),
+        (["list", "--case", "wang-op-kl"], "no case matches wang-op-kl; did you mean"),
+        (["export", f"{ADAM}.npz"], "File exists"),
+        (["export", "out", "--config", "lamda=1"], "did you mean lambda?"),
+        (["export", "out", "--config", "lambda=-1"], "0 or more"),
+        (["export", "out", "--config", "lambda"], "write SETTING=VALUE"),
+        (["export", "out", "--config", "--steps", "0"], "--steps must be from 1"),
+        (["export", "out", "--run", "empty"], "neither a model nor a run"),
+    ],
+)
+def test_bad_input_gets_one_line(tmp_path, monkeypatch, command, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "empty").mkdir()
+    for name in (f"{ADAM}.npz", "wang-op-adam-f32.npz"):
+        (tmp_path / name).write_text("not arrays")
+    status, text = command(*arguments)
+    assert status == 2 and text.startswith("error: ") and text.count("\n") == 1
+    assert message in text

@@ -1,0 +1,45 @@
+"""The catalogue, and the evidence for the tolerances."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import parity
+from parity import cli
+from parity.mistakes import CATALOGUE
+from parity.selftest import selftest, try_mistakes
+
+
+def test_the_manual_lists_exactly_the_catalogue():
+    manual = (Path(__file__).parents[2] / "docs" / "oracle.md").read_text()
+    section = manual.split("## The catalogue")[1].split("\n## ")[0]
+    listed = re.findall(r"`([a-z-]+)`", "".join(re.findall(r"^\|.*", section, re.MULTILINE)))
+    assert sorted(listed) == sorted(mistake.name() for mistake in CATALOGUE)
+
+
+def test_most_mistakes_are_caught_and_named_in_a_single_float32_case():
+    outcomes = try_mistakes([parity.load_case("wang-full-adversarial-float32")])
+    caught = [outcome for outcome in outcomes if outcome.cases]
+    assert len(caught) >= 25
+    assert all(outcome.named_alone for outcome in caught)
+
+
+@pytest.mark.parametrize(
+    ("factor", "fault"), [(1e12, "kl-not-halved: not caught in float32"), (1e-9, "jittered: FAIL")]
+)
+def test_selftest_fails_if_tolerances_are_too_loose_or_too_tight(factor, fault):
+    case = parity.load_case("wang-op-kl-float32")
+    tolerances = {name: factor * tolerance for name, tolerance in case.tolerances.items()}
+    evidence = selftest([replace(case, tolerances=tolerances)], frameworks=())
+    assert any(fault in line for line in evidence.faults)
+
+
+@pytest.mark.slow
+def test_selftest_passes(capsys):
+    status = cli.main(["selftest", "--json"])
+    evidence = json.loads(capsys.readouterr().out)
+    assert not [fault for o in evidence["correct"] + evidence["mistaken"] for fault in o["faults"]]
+    assert status == 0 and len(evidence["mistaken"]) == len(CATALOGUE)
