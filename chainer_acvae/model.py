@@ -15,6 +15,7 @@ from chainer_acvae.methods import Method
 from chainer_acvae.streams import stream
 
 ROWS_AT_ONCE = 2048
+PRETRAINED = Path(__file__).with_name("pretrained")  # MNIST, full, λ = 20, seed 0
 
 
 class Model:
@@ -111,7 +112,9 @@ class Model:
 
 
 def load(path: str | Path, device: str | int = "cpu") -> Model:
-    """The model in a run folder or a model.h5."""
+    """The model in a run folder or a model.h5; "pretrained" is the one that ships."""
+    if str(path) == "pretrained" and not Path(path).exists():
+        path = PRETRAINED
     file = Path(path, "model.h5") if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise AcvaeError(f"{path} is neither a model nor a run that has finished an epoch")

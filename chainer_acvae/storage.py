@@ -1,11 +1,12 @@
 """Files that are whole or absent, and that say which format and version they are."""
 
+import contextlib
 import io
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
@@ -16,18 +17,26 @@ FORMAT_VERSION = 1
 PARTIAL = ".partial"
 
 
-def write_atomically(path: Path, content: bytes | memoryview) -> None:
-    """Whatever stops the write, `path` holds its old content or all of the new."""
-    partial = path.with_name(f".{path.name}{PARTIAL}")
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file to write. Whatever stops that, `path` holds its old content or all of the new."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
         with partial.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise AcvaeError(f"cannot write {path}: {error.strerror}") from error
+        raise AcvaeError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as file:
+        file.write(content)
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:

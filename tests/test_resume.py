@@ -81,7 +81,9 @@ cli.main(sys.argv[2:])
 def test_sigkill_during_a_write(acvae, train, whole, tmp_path, no_pictures, write):
     command = [sys.executable, "-c", KILL_IN_WRITE, str(write), *train, f"--out={tmp_path}"]
     assert subprocess.run(command, capture_output=True).returncode == -signal.SIGKILL
+    assert list(tmp_path.glob("*.partial"))
     acvae(*train, "--resume", "--out", tmp_path)
+    assert not list(tmp_path.glob("*.partial"))
     assert contents(tmp_path, RESULTS) == contents(whole, RESULTS)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import shutil
 
 import h5py
 import matplotlib.image
@@ -200,3 +201,12 @@ def test_every_method_resumes_exactly_and_verifies(acvae, tmp_path, method):
     for name in ("log.jsonl", "model.h5"):
         assert (tmp_path / "parts" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
     assert "identical" in acvae("verify", tmp_path / "parts", "--engine=stock")
+
+
+def test_changed_data_are_noticed(acvae, refused, small, digits, tmp_path):
+    data = shutil.copytree(digits, tmp_path / "data")
+    acvae("train", *small, f"--data={data}", "--epochs=1", "--out", tmp_path)
+    images = data / "t10k-images-idx3-ubyte"
+    images.write_bytes(images.read_bytes()[:-1] + b"\xff")
+    assert "has changed" in refused("evaluate", tmp_path)
+    assert "have changed" in refused("train", "--resume", "--out", tmp_path)

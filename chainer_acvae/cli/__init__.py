@@ -1,6 +1,7 @@
 """The `acvae` command. Each module here adds its subcommands: they parse, call and print."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in MODULES:
         module.add_commands(commands)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # users' labels may be in any script
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = parser.parse_args(argv)
         return arguments.command(arguments) or 0
@@ -35,7 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         return _fail(f"out of memory: {error}", 2)
     except KeyboardInterrupt:
-        return _fail("interrupted; finished epochs are kept, and can be resumed", 130)
+        return _fail("interrupted; no finished file is lost", 130)
 
 
 def _fail(message: str, status: int) -> int:

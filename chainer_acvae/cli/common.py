@@ -20,7 +20,7 @@ def add_command(
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder or a model.h5")
+    parser.add_argument("run", metavar="RUN", help="a run folder, a model.h5, or pretrained")
     parser.add_argument("--device", default="cpu", help="cpu (default), auto, or a GPU's number")
 
 

@@ -1,7 +1,6 @@
 """Writes results a part at a time. The file is whole or absent, and its text stays text."""
 
 import itertools
-import os
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -15,7 +14,7 @@ import pyarrow.parquet
 
 from chainer_acvae.datasets.wording import quoted
 from chainer_acvae.errors import AcvaeError
-from chainer_acvae.storage import PARTIAL
+from chainer_acvae.storage import replacing
 
 # Columns by name. In a table, a matrix z becomes the columns z0, z1, ...
 Part: TypeAlias = Mapping[str, np.ndarray | pa.Array]
@@ -34,20 +33,11 @@ def check_destination(path: Path, inputs: Iterable[str | Path | None]) -> None:
 
 
 def write(path: Path, parts: Iterable[Part]) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
-        with partial.open("wb") as file:
+        with replacing(path) as file:
             _write_to(file, path.suffix.lower(), parts)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise AcvaeError(f"cannot write {path}: {error.strerror or error}") from error
     except pa.ArrowException as error:
         raise AcvaeError(f"cannot write {path}: {error}") from error
-    finally:
-        if partial.exists():
-            partial.unlink()
 
 
 def _write_to(file: IO[bytes], suffix: str, parts: Iterable[Part]) -> None:

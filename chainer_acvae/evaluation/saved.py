@@ -4,7 +4,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from chainer_acvae import datasets
+from chainer_acvae import datasets, storage
 from chainer_acvae.datasets import Dataset
 from chainer_acvae.errors import AcvaeError
 from chainer_acvae.evaluation.metrics import Evaluator
@@ -15,8 +15,11 @@ from chainer_acvae.networks import weights_sha256
 def open_run(path: str | Path, device: str = "cpu") -> tuple[Model, Dataset]:
     model = load(path, device)
     dataset = datasets.load(model.config)
-    if dataset.schema != model.schema:
-        raise AcvaeError(f"{model.config.data} has changed since this model was trained on it")
+    manifest = Path(path, "config.json")  # a lone model.h5 knows only its schema
+    trained_on = storage.read_json(manifest).get("data_sha256") if manifest.is_file() else None
+    if dataset.schema != model.schema or (trained_on and trained_on != dataset.sha256()):
+        files = " or ".join(filter(None, [model.config.data, model.config.test_data]))
+        raise AcvaeError(f"{files} has changed since this model was trained on it")
     return model, dataset
 
 

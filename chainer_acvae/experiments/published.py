@@ -18,7 +18,7 @@ MOYER_TABLE = {
 
 def stated_for(config: Config) -> dict[str, str]:
     """What a paper says of a run with these weights, by the name of our metric."""
-    if config.validation:
+    if config.validation or config.nuisance or config.target or config.ignore or config.kinds:
         return {}
     if (config.data, config.method) in MOYER_TABLE:
         return {"prediction_accuracy": f"{MOYER_TABLE[config.data, config.method][0]:.1%}"}

@@ -12,6 +12,7 @@ class VFAE(Method):
     conditionings = ("full", "partial")
     weights = ("lambda_", "alpha")
     defaults = {"lambda_": 100.0}
+    presets = dict.fromkeys(("adult", "german"), {"alpha": 10.0})
     noise_draws = 2
     supervised = True
 

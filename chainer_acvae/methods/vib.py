@@ -9,6 +9,7 @@ class VIB(Method):
     conditionings = ("partial",)
     weights = ("lambda_", "beta")
     defaults = {"lambda_": 0.01, "beta": 0.01}
+    presets = dict.fromkeys(("adult", "german"), {"lambda_": 0.0001, "beta": 0.003})
     supervised = True
 
     def sizes(self) -> dict[str, list[int]]:

@@ -8,6 +8,7 @@ class Xie(Method):
     conditionings = ("full", "partial")
     weights = ("lambda_",)
     defaults = {"lambda_": 1.0}
+    presets = {"adult": {"lambda_": 10.0}, "german": {"lambda_": 0.3}}
     noise_draws = 0
     supervised = True
 

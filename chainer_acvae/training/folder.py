@@ -70,6 +70,9 @@ class RunFolder:
         except OSError as error:
             raise AcvaeError(f"cannot use {self.path} as a folder: {error.strerror}") from error
         with lock:
+            for name in (self.config.name, *RESULTS):  # what a killed writer left
+                for partial in self.path.glob(f".{name}.*{storage.PARTIAL}"):
+                    partial.unlink()
             yield
 
     def write_manifest(self, manifest: Manifest) -> None:

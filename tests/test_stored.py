@@ -1,0 +1,27 @@
+"""What users stored with a released version still opens. Never write tests/stored again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+STORED = Path(__file__).with_name("stored")
+
+
+@pytest.fixture(params=sorted(STORED.glob("run-*")), ids=lambda path: path.name)
+def run(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "run")
+
+
+def test_the_model_gives_its_stored_metrics(acvae, run):
+    stored = json.loads((run / "metrics.json").read_text())
+    again = json.loads(acvae("evaluate", run, "--json"))
+    assert again == pytest.approx({name: stored[name] for name in again}, rel=1e-5, abs=1e-6)
+
+
+def test_the_snapshot_goes_on(acvae, run):
+    first = (run / "log.jsonl").read_text()
+    acvae("train", "--resume", "--epochs=2", "--out", run)
+    log = (run / "log.jsonl").read_text()
+    assert log.startswith(first) and log.count("\n") == 2
