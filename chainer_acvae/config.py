@@ -6,7 +6,6 @@ import numbers
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from chainer_acvae.errors import AcvaeError
@@ -89,7 +88,7 @@ SETTINGS = {field.name.rstrip("_"): field.name for field in dataclasses.fields(C
 
 
 def flag(name: str) -> str:
-    return "--" + name.rstrip("_").replace("_", "-")
+    return "--kind" if name == "kinds" else "--" + name.rstrip("_").replace("_", "-")
 
 
 def _checked(name: str, value: Any) -> Any:
@@ -123,6 +122,9 @@ def _checked(name: str, value: Any) -> Any:
         require(isinstance(value, bool), "true or false")
         return value
     if name in ("ignore", "kinds"):
+        if isinstance(value, Mapping) and name == "kinds":
+            value = [f"{column}={kind}" for column, kind in value.items()]
+        value = [value] if isinstance(value, str) else value
         is_list = isinstance(value, list | tuple)
         require(is_list and all(isinstance(item, str) for item in value), "a list of names")
         return tuple(value)

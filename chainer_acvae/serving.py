@@ -17,6 +17,7 @@ from chainer_acvae.datasets import conversion
 from chainer_acvae.datasets.arrays import Arrays, as_array, as_vector, table_of
 from chainer_acvae.datasets.table import Table, column_names
 from chainer_acvae.datasets.tabular import matching
+from chainer_acvae.datasets.wording import counted
 from chainer_acvae.errors import AcvaeError
 from chainer_acvae.streams import stream
 
@@ -38,7 +39,7 @@ class Encoding:
         if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
             raise AcvaeError(f"seed must be a whole number, 0 or more, not {seed!r}")
         self.model, self.source, self.rows = model, source, 0
-        self._noise = None if mean else stream(int(seed), "codes")
+        self._seed, self._blank_rows = None if mean else int(seed), 0
         self._filled: Counter[str] = Counter()
         self._pixels, self.table = _opened(model, source)
         self._nuisance = [model.schema.nuisance] if model.method.encoder_takes_s else []
@@ -55,23 +56,38 @@ class Encoding:
     def __iter__(self) -> Iterator[Coded]:
         features, dtype = self.model.schema.stored_features, self.model.config.dtype
         columns = [*features, *self._nuisance]
+        noise = None
         for chunk in self.table.chunks(
             [c.name for c in columns] + self._keep or self.table.columns
         ):
             self._filled += conversion.count_missing(columns, chunk)
-            size = len(next(iter(chunk.values())))
+            numbers = next(iter(chunk.values())).rows
+            size = len(numbers)
             if self._pixels is None:
                 x = conversion.stored_rows(features, chunk, dtype)
             else:
                 x = self._pixels[self.rows : self.rows + size]
             s = conversion.stored_rows(self._nuisance, chunk, dtype) if self._nuisance else None
+            if not self.rows:
+                first_number = numbers[0]
+                noise = None if self._seed is None else _noise_for(x[0], self._seed)
             self.rows += size
+            self._blank_rows = int(numbers[-1] - first_number) + 1 - self.rows
             kept = {name: chunk[name].as_given() for name in self._keep}
-            yield Coded(self.model.drawn_codes(x, s, self._noise), kept)
+            yield Coded(self.model.drawn_codes(x, s, noise), kept)
 
     def notes(self) -> list[str]:
         """What the user must be told, once the rows have been read."""
-        return [*self.table.notes, *([conversion.filled_note(self._filled)] * bool(self._filled))]
+        notes = list(self.table.notes)
+        if self._blank_rows:
+            skipped = counted(self._blank_rows, "blank row")
+            notes.append(f"Skipped {skipped} between others, so match results by a --keep column.")
+        return notes + ([conversion.filled_note(self._filled)] if self._filled else [])
+
+
+def _noise_for(first_row: np.ndarray, seed: int) -> np.random.Generator:
+    """The seed alone would give every call the same noise, and rows sent singly would leak."""
+    return stream(seed, f"codes {(first_row.astype(float).round(3) + 0.0).tolist()}")
 
 
 def _opened(model: Model, source: Table | Arrays) -> tuple[np.ndarray | None, Table]:

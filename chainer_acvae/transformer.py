@@ -1,6 +1,5 @@
 """The methods as a scikit-learn transformer."""
 
-import hashlib
 import numbers
 import warnings
 from collections.abc import Mapping
@@ -95,8 +94,11 @@ class InvariantEncoder(TransformerMixin, BaseEstimator):
         kinds = dict(self.kinds or {})
         if "y" not in names and (kind := kinds.pop("y", None)) and TARGET in vectors:
             kinds[TARGET] = kind
-        config = environment.resolve(config.replace(kinds=[f"{n}={k}" for n, k in kinds.items()]))
-        dataset = own.load(arrays, None, config, hold_out=False)
+        config = environment.resolve(config.replace(kinds=kinds))
+        features = arrays
+        if (own_name := getattr(sensitive_features, "name", None)) in names:
+            features = Arrays.of("X", pd.DataFrame(arrays.x).drop(columns=own_name), vectors)
+        dataset = own.load(features, None, config, hold_out=False)
         for note in dataset.notes:
             if "missing value" in note or note.startswith("Warning"):
                 warnings.warn(note, stacklevel=2)
@@ -118,7 +120,7 @@ class InvariantEncoder(TransformerMixin, BaseEstimator):
             X = X.to_numpy()
         needed = sensitive_features if self.model_.method.encoder_takes_s else None
         arrays = serving.arrays_of(self.model_, X, needed)
-        return serving.all_codes(self.model_, arrays, self.mean, self._noise_seed(arrays))
+        return serving.all_codes(self.model_, arrays, self.mean, self.model_.config.seed)
 
     def fit_transform(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> np.ndarray:
         self.fit(X, y, sensitive_features=sensitive_features)
@@ -142,10 +144,3 @@ class InvariantEncoder(TransformerMixin, BaseEstimator):
         if isinstance(self.random_state, numbers.Integral):
             return int(self.random_state)
         return int(check_random_state(self.random_state).randint(2**31))
-
-    def _noise_seed(self, arrays: Arrays) -> int:
-        """One seed would give every call the same noise, and rows sent singly would leak."""
-        first_row = Arrays("X", arrays.x[:1], {n: v[:1] for n, v in arrays.vectors.items()})
-        (means, _), *_ = serving.Encoding(self.model_, first_row, True, 0)
-        key = f"{self.model_.config.seed} {len(arrays.x)} {means.tolist()}"
-        return int.from_bytes(hashlib.sha256(key.encode()).digest()[:8])

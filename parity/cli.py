@@ -122,7 +122,7 @@ def parser() -> Parser:
 
     def command(name: str, handler: Any, summary: str) -> Parser:
         sub = commands.add_parser(
-            name, help=summary, description=summary, prog=f"{root.prog} {name}"
+            name, help=summary, description=summary, prog=f"{root.prog} {name}", allow_abbrev=False
         )
         sub.set_defaults(handler=handler)
         return sub

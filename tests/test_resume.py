@@ -251,3 +251,13 @@ def test_verify_compares_the_stored_model(run, capsys):
 
 def test_verify_refuses_more_epochs_than_were_run(refused, run):
     assert "from 1 to 2" in refused("verify", run, "--epochs=3")
+
+
+def test_a_run_that_finished_no_epoch_makes_way_but_a_foreign_file_does_not(
+    acvae, refused, train, whole, tmp_path
+):
+    refused(*train, "--lambda=1e39", "--out", tmp_path / "ours")
+    acvae(*train, "--out", tmp_path / "ours")
+    assert contents(tmp_path / "ours", RESULTS) == contents(whole, RESULTS)
+    (tmp_path / "config.json").write_text('{"mine": 1}')
+    assert "not written by acvae" in refused(*train, "--out", tmp_path)

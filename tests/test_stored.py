@@ -17,6 +17,7 @@ def run(request, tmp_path):
 def test_the_model_gives_its_stored_metrics(acvae, run):
     stored = json.loads((run / "metrics.json").read_text())
     again = json.loads(acvae("evaluate", run, "--json"))
+    assert again.pop("weights_sha256") == stored["weights_sha256"]
     assert again == pytest.approx({name: stored[name] for name in again}, rel=1e-5, abs=1e-6)
 
 

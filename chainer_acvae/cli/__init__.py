@@ -5,6 +5,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 import chainer_acvae
@@ -28,7 +29,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' labels may be in any script
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        arguments = parser.parse_args(argv)
+        arguments, extra = parser.parse_known_args(argv)
+        # Python 3.11's argparse misses an optional FILE that follows a flag.
+        if extra and not extra[0].startswith("-") and getattr(arguments, "file", "") is None:
+            arguments.file = Path(extra.pop(0))
+        if extra:
+            raise AcvaeError(f"unrecognized arguments: {' '.join(extra)} (see --help)")
         return arguments.command(arguments) or 0
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit

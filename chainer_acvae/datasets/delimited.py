@@ -125,13 +125,8 @@ class _Reader(NamedTuple):
 
     def _tidied(self, piece: pa.Table) -> pa.Table:
         """Without its blank rows."""
-        # Elsewhere an open quote changes the count of cells; here it would swallow rows unseen.
-        swallowed_row = rf"[\r\n]([^\r\n]*\{self.separator}){{{min(self.width - 1, 100)}}}"
-        swallowed = pc.match_substring_regex(
-            piece[self.width - 1], swallowed_row.replace("\\\t", "\t") + r"[^\r\n]*[\r\n]"
-        )
-        if (first := pc.index(swallowed, True).as_py()) >= 0:
-            raise AcvaeError(f"{self.path}, row {piece[ROW][first]}: a quote is left open")
+        for place in range(self.width):
+            self._refuse_swallowed_rows(piece[place].combine_chunks(), piece[ROW])
         blank = np.arange(len(piece))
         for place in range(self.width):
             if not len(blank):
@@ -146,6 +141,17 @@ class _Reader(NamedTuple):
             ]
             piece = pa.table([*texts, piece[ROW]], piece.column_names)
         return piece
+
+    def _refuse_swallowed_rows(self, cells: pa.Array, rows: pa.ChunkedArray) -> None:
+        """A stray quote can make one cell of several rows, and leave the count of cells right."""
+        text = bytes(cells.buffers()[2])  # far quicker to search than the cells
+        if b"\n" not in text and b"\r" not in text:
+            return
+        for cell, row in zip(cells.to_pylist(), rows.to_pylist(), strict=True):
+            counts = [line.count(self.separator) for line in re.split("\r\n?|\n", cell)]
+            ends = counts[1:] and counts[0] + counts[-1]  # the two halves of a row
+            if self.width - 1 in (*counts[1:], ends):
+                raise AcvaeError(f"{self.path}, row {row}: a quote is left open")
 
 
 def _sample(path: Path) -> str:

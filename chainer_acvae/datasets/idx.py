@@ -22,7 +22,7 @@ def load(folder: Path, config: Config) -> Dataset:
     for name in ("target", "ignore", "kinds"):
         if getattr(config, name):
             raise AcvaeError(
-                f"{flag(name).removesuffix('s')} needs a table or arrays; {config.data} holds only "
+                f"{flag(name)} needs a table or arrays; {config.data} holds only "
                 "images and their label, which is the nuisance"
             )
     if config.nuisance not in (None, "label"):

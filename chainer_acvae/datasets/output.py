@@ -61,9 +61,20 @@ def _write_arrays(file: IO[bytes], parts: list[Part]) -> None:
     """As np.savez does, which cannot name an array `file` and would pickle text."""
     with zipfile.ZipFile(file, "w") as archive:
         for name in parts[0]:
-            array = np.concatenate([np.asarray(part[name]) for part in parts])
+            array = _as_array(name, [part[name] for part in parts])
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array.astype(str) if array.dtype == object else array)
+
+
+def _as_array(name: str, pieces: list[np.ndarray | pa.Array]) -> np.ndarray:
+    if isinstance(pieces[0], np.ndarray):
+        return np.concatenate(pieces)
+    column = pa.chunked_array(pieces)
+    if pa.types.is_nested(column.type):
+        raise AcvaeError(f"an .npz file cannot keep {quoted(name)}, which holds {column.type}")
+    if column.null_count and not pa.types.is_floating(column.type):
+        column = column.cast(pa.string()).fill_null("")  # floats would round long identifiers
+    return np.asarray(column)
 
 
 def _as_table(part: Part) -> pa.Table:

@@ -17,6 +17,7 @@ MIN_IDENTIFIERS = 20  # fewer values may all differ by chance
 NUMBER_LIKE = re.compile(  # also with a currency, a short unit, thousands or an accountant's sign
     r"[-+−(']?[$€£]?\s?[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?([-%$€£)]|\s[^\d\s]{1,3})?"
 )
+WITH_UNIT = re.compile(r"[\d.,]+[^\d\s]{1,3}")  # 75kg; but a few such, as 1st and 2nd, are labels
 IDENTIFIER_NAME = re.compile(r"((^|[\W_])(?i:id)|[a-z]I[dD])$")
 
 
@@ -117,6 +118,8 @@ class Survey:
     def _check_text(self) -> None:
         labels = list(self.first_rows)
         number_like = sum(bool(NUMBER_LIKE.fullmatch(label)) for label in labels)
+        if len(labels) > MAX_NUMBERED_CLASSES:
+            number_like = max(number_like, sum(bool(WITH_UNIT.fullmatch(x)) for x in labels))
         if self._not_numbers is not None and not self.kind and 2 * number_like > len(labels):
             option = quoted(self.name + "=categorical")
             self._not_numbers.finite_numbers(f"; if these are labels, give --kind {option}")

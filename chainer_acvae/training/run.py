@@ -72,18 +72,18 @@ def run(
 
 
 def _refuse_other_run(folder: RunFolder) -> None:
-    if folder.config.exists():
+    if folder.config.exists() and not folder.has_results():
+        folder.read_manifest()  # ours, so a run that finished no epoch: there is nothing to lose
+    elif folder.config.exists():
         raise AcvaeError(
             f"{folder.path} already holds a run: go on with --resume, or choose another --out"
         )
-    if folder.has_results():
+    elif folder.has_results():
         raise AcvaeError(f"{folder.path} already holds results, but has no config.json")
 
 
 def _resumed_config(folder: RunFolder, options: dict[str, Any]) -> Config:
     stored = folder.read_manifest().config
-    if options.get("device") == "auto":
-        options = options | {"device": stored.device}
     config = methods.configure(**dataclasses.asdict(stored) | options)
     if differing := stored.differences(config):
         changes = ", ".join(
