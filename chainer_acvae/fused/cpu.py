@@ -1,5 +1,7 @@
 """Elementwise loops for the CPU. No fast-math: every operation rounds as NumPy's does."""
 
+import functools
+
 import numba
 import numpy as np
 
@@ -41,10 +43,16 @@ def adam(
     v: np.ndarray,
 ) -> None:
     """Chainer's Adam, in place. `rate1` and `rate2` are 1 − β1 and 1 − β2."""
-    # Where the gradient stays zero (always-black pixels), m decays until rate1·m rounds to
-    # zero, and then rests at a denormal, which is slow to multiply on many processors.
-    resting = np.finfo(m.dtype).smallest_subnormal * int(0.49 / rate1)
-    _adam(gradient, alpha_t, rate1, rate2, eps, weights, m, v, resting)
+    _adam(gradient, alpha_t, rate1, rate2, eps, weights, m, v, _resting(rate1))
+
+
+@functools.lru_cache(typed=True)
+def _resting(rate1: np.floating) -> np.floating:
+    """Where the gradient stays zero (always-black pixels), m decays until rate1·m rounds to zero.
+
+    It then rests at a denormal no larger than this, which many processors multiply slowly.
+    """
+    return np.finfo(rate1.dtype).smallest_subnormal * int(0.49 / rate1)
 
 
 @_loop

@@ -136,14 +136,14 @@ class FusedEngine:
     def _adam(self, optimizer: Any) -> None:
         """Chainer's own optimiser holds the state, so either engine resumes the other's run."""
         optimizer.t += 1
-        number = next(optimizer.target.params()).dtype.type
-        settings = optimizer.alpha_t, 1 - optimizer.beta1, 1 - optimizer.beta2, optimizer.eps
-        scalars = [number(setting) for setting in settings]
-        for network in self._learning:
+        parameters = []
+        for network in optimizer.target.children():
             self._passes.pop(network, None)
-            for pair in self._layers(network):
-                for parameter in pair:
-                    rule = parameter.update_rule
-                    rule.t += 1
-                    m, v = rule.state["m"], rule.state["v"]
-                    self._kernels.adam(parameter.grad, *scalars, parameter.array, m, v)
+            parameters += [parameter for pair in self._layers(network) for parameter in pair]
+        adam, number = optimizer.hyperparam, parameters[0].array.dtype.type
+        scalars = list(map(number, (optimizer.alpha_t, 1 - adam.beta1, 1 - adam.beta2, adam.eps)))
+        for parameter in parameters:
+            rule = parameter.update_rule
+            rule.t += 1
+            m, v = rule.state["m"], rule.state["v"]
+            self._kernels.adam(parameter.grad, *scalars, parameter.array, m, v)
