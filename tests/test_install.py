@@ -36,6 +36,7 @@ def test_install(way, tmp_path):
     call(programs / "acvae", "train", *flags, cwd=tmp_path)
     # An untrained decoder scores about -784 ln 2 = -543.
     assert json.loads((tmp_path / "run" / "metrics.json").read_text())["elbo"] > -300
+    assert "ELBO" in call(programs / "acvae", "evaluate", "pretrained", cwd=tmp_path)
     assert "runs in" in call(programs / "acvae", "sweep", "wang", "--list", cwd=tmp_path)
     assert "wang-" in call(programs / "python", "-m", "parity", "list", cwd=tmp_path)
     assert list(programs.parent.rglob("_vendor/chainer-7.8.1.dist-info/**/LICENSE"))

@@ -1,6 +1,7 @@
 """The verdicts follow the rules, and the published page follows the published table."""
 
 import csv
+import json
 from pathlib import Path
 
 import matplotlib.image
@@ -9,7 +10,7 @@ import pytest
 from chainer_acvae import methods
 from chainer_acvae.experiments import page
 from chainer_acvae.experiments.claims import moyer_claims, wang_claims
-from chainer_acvae.experiments.results import Result, read_table, write_table
+from chainer_acvae.experiments.results import Result, matching, read_table, write_table
 
 PUBLISHED = Path(__file__).parents[1] / "docs" / "results"
 
@@ -117,3 +118,11 @@ def test_nothing_to_report(refused, tmp_path):
     assert "no finished run" in refused("report", tmp_path)
     (tmp_path / "runs.csv").write_text("a,b\n1,2\n")
     assert "not a table as acvae report writes it" in refused("report", tmp_path)
+
+
+def test_the_shipped_model_is_the_published_run(acvae):
+    runs = matching(read_table(PUBLISHED / "runs.csv"), lambda_=20)
+    (published,) = (run for run in runs if run.config.seed == 0)
+    metrics = json.loads(acvae("evaluate", "pretrained", "--json"))
+    assert metrics["weights_sha256"] == published.labels["weights_sha256"]
+    assert metrics["elbo"] == pytest.approx(published.figures["elbo"], rel=1e-6)
