@@ -4,6 +4,7 @@ import dataclasses
 import math
 import numbers
 import os
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -96,7 +97,7 @@ def _checked(name: str, value: Any) -> Any:
 
     def require(condition: bool, expected: str) -> None:
         if not condition:
-            raise AcvaeError(f"{flag(name)} must be {expected}, not {value!r}")
+            raise AcvaeError(f"{flag(name)} must be {expected}, not {reprlib.repr(value)}")
 
     if value is None and getattr(Config, name) is None:
         return None
@@ -128,6 +129,8 @@ def _checked(name: str, value: Any) -> Any:
         is_list = isinstance(value, list | tuple)
         require(is_list and all(isinstance(item, str) for item in value), "a list of names")
         return tuple(value)
+    if name == "data" and hasattr(value, "shape"):
+        raise AcvaeError("data must be a file's name; for rows in memory, use InvariantEncoder")
     require(isinstance(value, str | os.PathLike), "text")
     if name == "test_data" or (name == "data" and value not in SHIPPED_DATA):
         require(value != "", "a file's name")

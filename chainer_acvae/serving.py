@@ -45,6 +45,8 @@ class Encoding:
         self._nuisance = [model.schema.nuisance] if model.method.encoder_takes_s else []
         self.table.require(column.name for column in model.schema.features)
         if self._nuisance and model.schema.nuisance.name not in self.table.columns:
+            if isinstance(source, Arrays) and not isinstance(source.x, pd.DataFrame):
+                raise AcvaeError("this encoder (--cond full) also needs the nuisance, as s")
             try:
                 self.table.require([model.schema.nuisance.name])
             except AcvaeError as error:

@@ -7,8 +7,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from chainer_acvae.config import Config
+from chainer_acvae.config import WEIGHTS, Config
 from chainer_acvae.experiments.published import stated_for
+from chainer_acvae.methods import configure
 from chainer_acvae.training.folder import RunFolder
 from chainer_acvae.training.loop import Record, Training
 from chainer_acvae.training.run import Observer
@@ -59,7 +60,7 @@ class Console(Observer):
             disable=None,  # in a pipe
             leave=False,
             smoothing=0,
-            bar_format="{percentage:3.0f}%|{bar}| {remaining} left, {rate_fmt}",
+            bar_format="{percentage:3.0f}%|{bar}| {elapsed}, {remaining} left, {rate_fmt}",
             unit=" steps",
         )
 
@@ -83,6 +84,10 @@ def print_summary(config: Config, metrics: Mapping[str, Any]) -> None:
         if name in metrics:
             paper = f"   (the paper: {stated[name]})" if name in stated else ""
             print(f"  {label:<26}{metrics[name]:>9{form}}{paper}")
+    preset = configure(method=config.method, data=config.data)
+    changed = set(preset.differences(config)) - {*WEIGHTS, "cond", "seed"}
+    if stated and (changed or config.epochs != preset.epochs):
+        print("This run's length or sizes are not the preset's, so do not expect that figure.")
     print(
         "The co-trained adversary gives only a lower bound on the leak; "
         "`acvae audit` trains stronger ones."

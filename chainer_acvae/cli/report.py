@@ -19,4 +19,5 @@ def report(arguments: argparse.Namespace) -> None:
     from chainer_acvae.experiments.report import write_report
 
     page, runs = write_report(arguments.folders, arguments.out or arguments.folders[0] / "report")
-    print(f"Wrote {page}, its figures and runs.csv, from {runs} run(s).")
+    print(f"Wrote runs.csv, with {runs} run(s), beside {page}.")
+    print("The page and its figures use only the runs of `acvae sweep wang` and `moyer`.")

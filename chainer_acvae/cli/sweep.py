@@ -53,6 +53,6 @@ def sweep(arguments: argparse.Namespace) -> int:
             print(f"[{number}/{len(jobs)}] {job.name}: {outcome}", flush=True)
     if failures:
         raise AcvaeError(
-            f"{failures} of {len(jobs)} runs failed; the same command tries them again"
+            f"{failures} of {len(jobs)} runs failed; mend the cause, and repeat the command"
         )
     return 0

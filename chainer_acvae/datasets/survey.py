@@ -133,7 +133,7 @@ class Survey:
 
     def _identifiers(self, advice: str) -> AcvaeError:
         return self._error(
-            "has another value in every row, as identifiers do: "
+            "has a different value in every row, as identifiers do: "
             + ("leave it out with --ignore" if self.role == "feature" else "name another column")
             + advice
         )

@@ -38,10 +38,9 @@ class Table:
         wanted = list(names)
         for name in wanted:
             if name not in present:
-                others = sorted(present.difference(wanted)) or self.columns
-                raise AcvaeError(
-                    f"{self.name} has no column {quoted(name)}{purpose}; {suggestion(name, others)}"
-                )
+                spare = sorted(present.difference(wanted))
+                hint = f"; {suggestion(name, spare, 'its other columns')}" if spare else ""
+                raise AcvaeError(f"{self.name} has no column {quoted(name)}{purpose}{hint}")
 
     def chunks(self, names: Sequence[str]) -> Iterator[dict[str, Cells]]:
         """Chunks are cut by rows, so that sums over them do not depend on the file's format."""

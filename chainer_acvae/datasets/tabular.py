@@ -127,7 +127,7 @@ def _surveys(table: Table, config: Config) -> list[Survey]:
     """One for each column in use, with its role and the kind that the user asked for."""
     if config.nuisance is None:
         raise AcvaeError(
-            f"name the column to remove with --nuisance; {table.name} has {listed(table.columns)}"
+            f"name the column to hide with --nuisance; {table.name} has {listed(table.columns)}"
         )
     if config.nuisance == config.target:
         raise AcvaeError(f"{quoted(config.target)} cannot be both the nuisance and the target")
@@ -252,4 +252,4 @@ def _decisions(schema: Schema, surveys: list[Survey]) -> Iterator[str]:
     for column in filter(None, (schema.nuisance, schema.target, *schema.features)):
         spellings = Counter(map(spelling, column.categories))
         if alike := [label for label in column.categories if spellings[spelling(label)] > 1]:
-            yield f"Warning: in {column.name}, {listed(alike)} count as different categories."
+            yield f"Warning: in {column.name}, these are different categories: {listed(alike)}."

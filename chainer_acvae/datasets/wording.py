@@ -10,6 +10,7 @@ def quoted(value: object) -> str:
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
+    most += len(names) == most + 1  # "and 1 more" would be no shorter
     shown = ", ".join(n if n.isprintable() and len(n) <= 60 else quoted(n) for n in names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
@@ -18,10 +19,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def suggestion(wrong: str, known: Sequence[str]) -> str:
+def suggestion(wrong: str, known: Sequence[str], label: str = "the known ones") -> str:
     """The nearest name, or else what there is to choose from."""
     by_lower_case = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(wrong.lower()[:200], by_lower_case, n=1)
     if nearest:
         return f"did you mean {quoted(by_lower_case[nearest[0]])}?"
-    return f"there {'is' if len(known) == 1 else 'are'} {listed(known)}"
+    return f"{label} are {listed(known)}"

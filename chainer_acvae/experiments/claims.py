@@ -69,7 +69,8 @@ def wang_claims(results: Sequence[Result]) -> Iterator[Claim]:
         "Conditioning lowers the baseline's leak",
         "basic > partial > full",
         "in that order",
-        ", ".join(f"{ours.mean:.1%}" if ours else "not run" for ours in baselines.values()),
+        ", ".join(f"{cond} {ours.mean:.1%}" for cond, ours in baselines.items() if ours)
+        or "not run",
         basic.mean > partial.mean > full.mean if basic and partial and full else None,
     )
 
@@ -90,7 +91,9 @@ def wang_claims(results: Sequence[Result]) -> Iterator[Claim]:
             f"Adversarial censoring costs less ELBO than KL censoring: {cond}",
             "ELBO higher at λ = 20 than at γ = 8",
             "plotted only",
-            f"{adversarial.with_seeds('.1f')} against {by_kl.with_seeds('.1f')}",
+            f"{adversarial.with_seeds('.1f')} against {by_kl.with_seeds('.1f')}"
+            if adversarial and by_kl
+            else "not run",
             adversarial.mean > by_kl.mean if adversarial and by_kl else None,
         )
 

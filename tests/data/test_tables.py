@@ -150,7 +150,7 @@ def test_fill_uses_the_training_mean_and_the_commonest_category(people, load, sa
 
 def test_labels_that_differ_only_in_spelling_are_pointed_out(people, load):
     people.loc[5, "site"] = "North"
-    assert "in site, North, north count as different" in load(people).notes[-1]
+    assert "in site, these are different categories: North, north" in load(people).notes[-1]
 
 
 def with_cell(column, value):
@@ -172,17 +172,21 @@ def with_column(**columns):
         (None, {"nuisance": "Site"}, "no column 'Site' for --nuisance; did you mean 'site'"),
         (None, {"target": "incom"}, "no column 'incom' for --target; did you mean 'income'"),
         (None, {"ignore": ["id,color"]}, "no column 'color' for --ignore; did you mean 'colour'"),
-        (None, {"nuisance": None}, "name the column to remove with --nuisance"),
+        (None, {"nuisance": None}, "name the column to hide with --nuisance"),
         (None, {"target": "site"}, "both the nuisance and the target"),
         (None, {"ignore": ["id", "site"]}, "'site' is the nuisance, so it cannot be ignored"),
         (None, {"ignore": ["*"]}, "no column left"),
-        (None, {"ignore": []}, "'id' has another value in every row.*--ignore"),
-        (None, {"ignore": [], "nuisance": "id"}, "nuisance 'id' has another value in every row"),
+        (None, {"ignore": []}, "'id' has a different value in every row.*--ignore"),
+        (
+            None,
+            {"ignore": [], "nuisance": "id"},
+            "nuisance 'id' has a different value in every row",
+        ),
         (None, {"kinds": ["height"]}, "--kind takes COLUMN=KIND"),
         (None, {"kinds": ["colour=gaussian"]}, "row 2: 'colour' is '.*', not a plain number"),
         (None, {"kinds": ["height=bernoulli"]}, "'height' cannot be bernoulli"),
         (None, {"kinds": ["site=bernoulli"]}, "'site' cannot be bernoulli"),
-        (with_column(key=np.arange(60)[::-1]), {}, "'key' has another value in every row"),
+        (with_column(key=np.arange(60)[::-1]), {}, "'key' has a different value in every row"),
         (with_column(site="north"), {}, "the nuisance 'site' has one value, 'north'"),
         (with_column(site=2.5), {}, "the nuisance 'site' has one value, '2.5'"),
         (with_column(notes=None), {}, "'notes' has no values: leave it out with --ignore"),

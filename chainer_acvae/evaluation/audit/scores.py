@@ -23,6 +23,8 @@ def classification_scores(logits: np.ndarray, c: np.ndarray) -> Scores:
     # Log odds keep their order where probabilities round to 1.
     evidence = logits - logits[:, ::-1] if logits.shape[1] == 2 else log_q
     auc, auc_variance, auc_p = _auc(evidence[:, present], group, counts)
+    if auc_variance:  # near 1, DeLong's estimate vanishes; this is the least it is at chance
+        auc_variance = max(auc_variance, auc * (1 - auc) / (3 * rows))
 
     q = (1 - UNIFORM_SHARE) * np.exp(log_q[np.arange(rows), c]) + UNIFORM_SHARE / logits.shape[1]
     gains = np.log(q * rows / counts[group])  # their mean is H(c) − cross-entropy
