@@ -27,7 +27,7 @@ class FetchChainer(BuildHookInterface):
             requirement, target = Path(scratch, "chainer.txt"), Path(scratch, "chainer")
             requirement.write_text(f"chainer=={RELEASE} --hash=sha256:{SHA256}\n")
             pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation"]
-            options = ["--no-compile", "--target", str(target), "-r", str(requirement)]
+            options = ["--target", str(target), "-r", str(requirement)]
             subprocess.run(pip + options, check=True)
             for name in ("chainer", "chainerx", DIST_INFO):  # the marker of completeness last
                 shutil.copytree(target / name, vendor / name, dirs_exist_ok=True)

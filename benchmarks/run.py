@@ -48,6 +48,7 @@ def start_up() -> float:
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-c", FIRST_STEP]
         env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+        env.pop("PYTHONDONTWRITEBYTECODE", None)  # or no cache could warm
         return seconds(
             partial(subprocess.run, command, cwd=scratch, env=env, check=True, capture_output=True)
         )
