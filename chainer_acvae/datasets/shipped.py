@@ -22,6 +22,7 @@ GERMAN_COLUMNS = (
     "dependants telephone foreign-worker credit"
 )
 GERMAN_TEST_ROWS = 200
+GERMAN_WOMEN = ("A92", "A95")  # the values of personal-status that stand for a woman
 
 
 def adult(config: Config) -> Dataset:
@@ -37,6 +38,10 @@ def german(config: Config) -> Dataset:
     if config.nuisance in (None, "age-over-25"):
         older = np.where(content["age"].to_numpy() > 25, "yes", "no")
         content = content.drop_columns("age").append_column("age-over-25", pa.array(older))
+    if config.nuisance == "sex":
+        # personal-status stays an input, as in the first author's code, though it gives sex away.
+        women = np.isin(content["personal-status"].to_numpy(), GERMAN_WOMEN)
+        content = content.append_column("sex", pa.array(np.where(women, "female", "male")))
     train = in_memory("german.data", content[:-GERMAN_TEST_ROWS])
     test = in_memory("german.data", content[-GERMAN_TEST_ROWS:])
     return tabular.load(train, test, _with_roles(config, "age-over-25", "credit"))

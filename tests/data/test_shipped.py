@@ -42,6 +42,15 @@ def test_german_protects_age_over_25_and_tests_on_the_last_rows():
     assert len(names) == 19 and not {"age", "age-over-25", "credit"} & set(names)
 
 
+def test_german_by_sex_has_the_majority_shares_of_moyers_table():
+    german = datasets.load(Config(data="german", nuisance="sex"))
+    status = pd.read_csv(UCI / "german.data.gz", sep=" ", header=None)[8]
+    men = np.concatenate([german.train.s[:, 0], german.test.s[:, 0]])
+    np.testing.assert_array_equal(men, status.isin(["A91", "A93", "A94"]))
+    assert (german.test.s.sum() / 200, german.test.y.sum() / 200) == pytest.approx((0.725, 0.695))
+    assert {"age", "personal-status"} <= {column.name for column in german.schema.features}
+
+
 def test_validation_divides_the_training_rows_and_fits_on_the_rest():
     whole = datasets.load(Config(data="german", dtype="float64"))
     tuning = datasets.load(Config(data="german", dtype="float64", validation=True))
