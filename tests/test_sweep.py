@@ -41,7 +41,7 @@ def test_the_papers_grids():
     expected += [(*run, seed) for run in repeated for seed in (1, 2)]
     assert sorted((c.cond, c.lambda_, c.gamma, c.seed) for c in wang) == sorted(expected)
     assert {(c.epochs, c.threads) for c in wang} == {(100, 1)}
-    assert sum(job.audit for job in read_grid("moyer")) == 3 * 2 * 5
+    assert sum(job.audit for job in read_grid("moyer")) == 3 * 3 * 5
 
 
 def test_lists_multiply_and_paths_are_relative_to_the_file(tmp_path):
