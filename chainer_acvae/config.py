@@ -76,6 +76,12 @@ class Config:
         names = (field.name for field in dataclasses.fields(self))
         return [n for n in names if n not in ADJUSTABLE and getattr(self, n) != getattr(other, n)]
 
+    def with_data_of(self, other: "Config") -> "Config":
+        """The same run, after its own files have moved to where `other` has them."""
+        if self.data in SHIPPED_DATA or other.data in SHIPPED_DATA:
+            return self
+        return self.replace(data=other.data, test_data=self.test_data and other.test_data)
+
     def to_json(self) -> dict[str, Any]:
         return {name.rstrip("_"): value for name, value in dataclasses.asdict(self).items()}
 

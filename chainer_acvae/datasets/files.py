@@ -29,8 +29,8 @@ def open_file(path: Path) -> Table | Arrays:
         raise AcvaeError(f"{path} is a folder: name a file, such as one of IDX images")
     if not path.is_file():
         raise AcvaeError(
-            f"there is no file {path}. A run finds its data again by the path that it was "
-            f"trained from; the data that need no file are {', '.join(SHIPPED_DATA)}"
+            f"there is no file {path}; the data that need none are {', '.join(SHIPPED_DATA)}. "
+            "If a run's data have moved: acvae train --out RUN --resume --data FILE"
         )
     if not path.stat().st_size:
         raise AcvaeError(f"{path} is empty")

@@ -137,9 +137,8 @@ class RunFolder:
                 raise AcvaeError(f"cannot resume: {self.snapshot} is missing")
             return
         state, details = storage.read_archive(self.snapshot, "snapshot")
-        differing = [
-            flag(n) for n in training.config.differences(Config.from_json(details["config"]))
-        ]
+        stored = Config.from_json(details["config"]).with_data_of(training.config)
+        differing = [flag(name) for name in training.config.differences(stored)]
         if differing or details["data_sha256"] != data_sha256:
             what = ", ".join(differing) or "the data"
             raise AcvaeError(f"{self.snapshot} is from another run: it differs in {what}")

@@ -85,7 +85,8 @@ def _refuse_other_run(folder: RunFolder) -> None:
 def _resumed_config(folder: RunFolder, options: dict[str, Any]) -> Config:
     stored = folder.read_manifest().config
     config = methods.configure(**dataclasses.asdict(stored) | options)
-    if differing := stored.differences(config):
+    # Data may move. Their hash, once they are loaded, says whether they are the same.
+    if differing := stored.with_data_of(config).differences(config):
         changes = ", ".join(
             f"{flag(name)} is {getattr(stored, name)}, not {getattr(config, name)}"
             for name in differing
@@ -97,7 +98,11 @@ def _resumed_config(folder: RunFolder, options: dict[str, Any]) -> Config:
 def _restore(folder: RunFolder, training: Training, now: Manifest, observer: Observer) -> Manifest:
     """Load the snapshot, and give the manifest for the run as it goes on."""
     before = folder.read_manifest()
+    same_run = before.config.with_data_of(now.config)
     if before.data_sha256 != now.data_sha256:
+        if same_run != before.config:
+            files = " and ".join(filter(None, [same_run.data, same_run.test_data]))
+            raise AcvaeError(f"{folder.path} holds another run: its data are not those in {files}")
         raise AcvaeError(f"the data have changed since the run in {folder.path} began")
     folder.restore(training, now.data_sha256)
     done = len(training.history)
@@ -106,7 +111,7 @@ def _restore(folder: RunFolder, training: Training, now: Manifest, observer: Obs
             f"{folder.path} has finished {done} epochs, more than --epochs {now.config.epochs}"
         )
     if done == now.config.epochs:
-        return dataclasses.replace(before, config=before.config.replace(epochs=done))
+        return dataclasses.replace(before, config=same_run.replace(epochs=done))
     if not done:
         return now
     moves = before.moves

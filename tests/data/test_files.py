@@ -254,3 +254,35 @@ def test_a_run_finds_its_data_from_anywhere_and_notices_a_change(
     assert "has changed since" in refused("evaluate", run)
     path.unlink()
     assert f"there is no file {path}" in refused("evaluate", run)
+
+
+def test_a_run_follows_data_that_have_moved_but_not_other_data(
+    people, small, acvae, refused, tmp_path
+):
+    def files(folder):
+        return "--data", tmp_path / folder / "a.csv", "--test-data", tmp_path / folder / "b.csv"
+
+    def stored():
+        return {file.name: file.read_bytes() for file in run.iterdir()}
+
+    run, roles = tmp_path / "run", ["--nuisance", "height", "--ignore", "id,income"]
+    for folder, rows in (("old", people), ("other", people[1:])):
+        (tmp_path / folder).mkdir()
+        rows.to_csv(tmp_path / folder / "a.csv", index=False)
+        people[:20].to_csv(tmp_path / folder / "b.csv", index=False)
+    acvae("train", *files("old"), *roles, "--out", run, *small, "--epochs=1")
+    metrics, before = acvae("evaluate", run, "--json"), stored()
+    (tmp_path / "old").rename(tmp_path / "new")
+
+    assert "--resume --data FILE" in refused("verify", run)
+    assert "its data are not those in" in refused(
+        "train", "--resume", "--out", run, *files("other")
+    )
+    assert "holds another run" in refused("train", "--resume", "--out", run, "--data=adult")
+    assert stored() == before
+
+    acvae("train", "--resume", "--out", run, *files("new"))
+    assert stored()["log.jsonl"] == before["log.jsonl"]
+    assert acvae("evaluate", run, "--json") == metrics
+    acvae("train", "--resume", "--epochs=2", "--out", run)
+    assert "identical weights and metrics in 2 of 2" in acvae("verify", run)
