@@ -9,8 +9,15 @@ import pytest
 
 from chainer_acvae import methods
 from chainer_acvae.experiments import page
-from chainer_acvae.experiments.claims import moyer_claims, wang_claims
-from chainer_acvae.experiments.results import Result, matching, read_table, write_table
+from chainer_acvae.experiments.claims import german_by_sex_claims, moyer_claims, wang_claims
+from chainer_acvae.experiments.results import (
+    AUDIT,
+    Result,
+    collect,
+    matching,
+    read_table,
+    write_table,
+)
 
 PUBLISHED = Path(__file__).parents[1] / "docs" / "results"
 
@@ -85,6 +92,37 @@ def test_chance_and_moyers_margins():
     ]
     cells = "full, λ", "full, γ", "Adult, `vib`: prediction", "German, `vib`: prediction"
     assert [claim(runs, words).verdict for words in cells] == ["holds", "fails", "fails", "holds"]
+
+
+def test_german_by_sex_is_judged_apart_and_changes_no_verdict():
+    runs = [result({"paper3_accuracy": 0.698}, method="vib", data="german", nuisance="sex")]
+    judged = [c.claim for c in german_by_sex_claims(runs) if c.verdict == "holds"]
+    assert judged == ["German by sex, `vib`: adversary accuracy"]
+    assert "0 hold, 0 fail" in page.render(runs)
+
+
+def test_an_audits_figures_reach_their_columns(acvae, tmp_path):
+    acvae("train", "--data=german", "--method=vib", "--epochs=3", "--threads=1", "--out", tmp_path)
+    sha256 = json.loads((tmp_path / "metrics.json").read_text())["weights_sha256"]
+    found = [
+        {"codes": codes, "protocol": protocol, "depth": depth, "accuracy": accuracy}
+        for codes, protocol, depth, accuracy in [
+            ("sampled", "paper", 3, 0.1),
+            ("mean", "paper", 3, 0.2),
+            ("mean", "paper", 2, 0.3),
+            ("mean", "strict", 3, 0.5),
+            ("mean", "strict", None, 0.4),
+        ]
+    ]
+    audit = {"format_version": 1, "weights_sha256": sha256, "majority_share": 0.6}
+    (tmp_path / "audit.json").write_text(json.dumps(audit | {"predictor": None, "results": found}))
+    (run,) = collect([tmp_path])
+    assert {name: run.figures[name] for name in AUDIT if name in run.figures} == {
+        "majority_share": 0.6,
+        "paper3_accuracy": 0.1,
+        "paper3_mean_accuracy": 0.2,
+        "mean_accuracy": 0.5,
+    }
 
 
 def test_the_table_keeps_every_value_and_text_stays_text(tmp_path):

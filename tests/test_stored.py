@@ -1,10 +1,13 @@
 """What users stored with a released version still opens. Never write tests/stored again."""
 
+import csv
 import json
 import shutil
 from pathlib import Path
 
 import pytest
+
+from chainer_acvae.experiments.results import read_table, write_table
 
 STORED = Path(__file__).with_name("stored")
 
@@ -26,3 +29,13 @@ def test_the_snapshot_goes_on(acvae, run):
     acvae("train", "--resume", "--epochs=2", "--out", run)
     log = (run / "log.jsonl").read_text()
     assert log.startswith(first) and log.count("\n") == 2
+
+
+@pytest.mark.parametrize("table", sorted(STORED.glob("runs-*.csv")), ids=lambda path: path.name)
+def test_a_table_of_runs_keeps_every_cell(table, tmp_path):
+    def filled_cells(path):
+        rows = csv.DictReader(path.read_text().splitlines())
+        return [{column: cell for column, cell in row.items() if cell} for row in rows]
+
+    write_table(tmp_path / "runs.csv", read_table(table))
+    assert filled_cells(tmp_path / "runs.csv") == filled_cells(table)

@@ -4,10 +4,11 @@ import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from chainer_acvae.experiments.claims import Claim, Measure, moyer_claims, wang_claims
+from chainer_acvae.experiments import claims
+from chainer_acvae.experiments.claims import Claim, Measure
 from chainer_acvae.experiments.grid import PAPERS, read_grid
-from chainer_acvae.experiments.published import MOYER_TABLE
 from chainer_acvae.experiments.results import Result
+from chainer_acvae.methods import METHODS
 from chainer_acvae.training.folder import run_name
 
 SAME_NETWORKS: dict[str, dict[str, Any]] = {
@@ -29,17 +30,31 @@ PAGE = """\
 
 {tally} {coverage}
 
-`acvae report` writes this page from [runs.csv](runs.csv); do not edit it. A figure is the mean
-over seeds, ± the standard deviation where there are several. All are on the test set, and on
-sampled codes unless they say otherwise. Only full-length runs at the presets count.
+`acvae sweep wang` and `acvae sweep moyer` train the runs, and `acvae report` writes this page from
+[runs.csv](runs.csv); do not edit it. A figure is the mean over seeds, ± the standard deviation
+where there are several. All are on the test set, and on sampled codes unless they say otherwise.
+Only full-length runs at the presets count. The manual's `findings.md` looks into the failures.
 
 ## Wang et al.
 
 {wang}
 
+**Figure 2.** What censoring costs. Up is a better model, and left is a smaller leak to the
+co-trained adversary. Each pair of curves starts at its baseline, in black.
+
 ![Wang et al., Figure 2](wang-2.png)
+
+**Figure 3.** Style transfer. The top row holds test images, and each later row decodes their codes
+under one digit. Every picture of images or codes comes from the lowest seed.
+
 ![Wang et al., Figure 3](wang-3.png)
+
+**Figure 4.** Samples from the prior: a column per code, and a row per digit.
+
 ![Wang et al., Figure 4](wang-4.png)
+
+**Figure 5.** Samples from unconditioned VAEs, whose decoders are not given the digit.
+
 ![Wang et al., Figure 5](wang-5.png)
 
 ## Moyer et al.
@@ -48,13 +63,31 @@ The adversary here is the paper's: three hidden layers, trained afterwards on ab
 
 {moyer}
 
-The same runs under the strict audit. Each strict figure is the best of six adversaries; an AUC of
-0.5 is guessing. `xie` has a deterministic encoder, so its codes are its means.
+### German, with sex as the protected class
+
+The paper says that it protects age, as the runs above do, but the majority share in its table,
+0.725, is that of sex. These runs protect sex, with the same presets and the same rule. They were
+planned after two German cells had failed, so they are not counted among the checks.
+
+{by_sex}
+
+### The strict audit
+
+The same runs again. Each strict figure is the best of six adversaries; an AUC of 0.5 is guessing.
+`xie` has a deterministic encoder, so its codes are its means.
 
 {strict}
 
+**Figure 1.** The leak by the adversary's depth, with the strict audit beside it. German is by age.
+
 ![Moyer et al., Figure 1](moyer-1.png)
+
+**Figure 2.** t-SNE of the sampled codes of Adult's first 1,000 test rows.
+
 ![Moyer et al., Figure 2](moyer-2.png)
+
+**Figure 3.** Style transfer without an adversary.
+
 ![Moyer et al., Figure 3](moyer-3.png)
 
 ## In neither paper: three kinds of censoring under one audit
@@ -69,7 +102,7 @@ here, so that every figure in a row comes from the same weights.
 
 
 def render(results: Sequence[Result]) -> str:
-    wang, moyer = list(wang_claims(results)), list(moyer_claims(results))
+    wang, moyer = list(claims.wang_claims(results)), list(claims.moyer_claims(results))
     counts = collections.Counter(claim.verdict for claim in wang + moyer)
     planned = [job for paper in PAPERS for job in read_grid(paper)]
     done = {(run_name(r.config), r.config.epochs) for r in results}
@@ -81,6 +114,7 @@ def render(results: Sequence[Result]) -> str:
         coverage=f"{len(planned) - len(missing)} of the {len(planned)} planned runs are in.",
         wang=_claims(wang),
         moyer=_claims(moyer),
+        by_sex=_claims(claims.german_by_sex_claims(results)),
         strict=_strict(results),
         compared=_compared(audited),
         understated=_understated(audited),
@@ -94,8 +128,8 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
-def _claims(claims: list[Claim]) -> str:
-    rows = ([*claim[:4], f"**{claim.verdict}**"] for claim in claims)
+def _claims(judged: Iterable[Claim]) -> str:
+    rows = ([*claim[:4], f"**{claim.verdict}**"] for claim in judged)
     return _table(["Claim", "Holds if", "Paper", "Ours", "Verdict"], rows)
 
 
@@ -103,6 +137,7 @@ def _strict(results: Sequence[Result]) -> str:
     columns = {
         "Majority share": "majority_share",
         "Paper's adversary, AUC": "paper3_auc",
+        "Paper's adversary on means, accuracy": "paper3_mean_accuracy",
         "Strict, accuracy": "sampled_accuracy",
         "Strict, AUC": "sampled_auc",
         "Strict on means, accuracy": "mean_accuracy",
@@ -111,13 +146,14 @@ def _strict(results: Sequence[Result]) -> str:
         "Parity gap": "parity_gap",
     }
     rows = []
-    for data, method in MOYER_TABLE:
-        figures = [Measure(results, name, data=data, method=method) for name in columns.values()]
-        absent = "as sampled" if any(figures) else "not run"
+    for experiment in claims.MOYER_EXPERIMENTS + claims.GERMAN_BY_SEX:
+        figures = [Measure(results, name, **experiment) for name in columns.values()]
+        deterministic = not METHODS[experiment["method"]].noise_draws
+        absent = "as sampled" if deterministic and any(figures) else "not run"
         cells = [
             f"{figure:.3f}".removesuffix(" ± 0.000") if figure else absent for figure in figures
         ]
-        rows.append([f"{data.capitalize()}, `{method}`", *cells])
+        rows.append([claims.moyer_label(experiment), *cells])
     return _table(["", *columns], rows)
 
 

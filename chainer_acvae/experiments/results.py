@@ -22,12 +22,13 @@ METRICS = (
     "prediction_accuracy",
     "prediction_r2",
 )
-# From audit.json. The paper's protocol is on sampled codes; the number is the depth.
+# From audit.json. paperN is the paper's adversary of depth N, on sampled codes unless it says mean.
 AUDIT = (
     "majority_share",
     "parity_gap",
     *(f"paper{depth}_accuracy" for depth in range(4)),
     "paper3_auc",
+    "paper3_mean_accuracy",
     *(
         f"{codes}_{score}"
         for codes in ("sampled", "mean", "raw")
@@ -143,6 +144,7 @@ def _audit_figures(audit: dict[str, Any]) -> dict[str, float]:
             if result["protocol"] == "strict":  # the best of its adversaries, score by score
                 name = f"{result['codes']}_{score}"
                 figures[name] = max(result[score], figures.get(name, result[score]))
-            elif result["codes"] == "sampled":
-                figures[f"paper{result['depth']}_{score}"] = result[score]
+            else:
+                codes = "" if result["codes"] == "sampled" else f"_{result['codes']}"
+                figures[f"paper{result['depth']}{codes}_{score}"] = result[score]
     return {name: value for name, value in figures.items() if name in AUDIT and value is not None}
