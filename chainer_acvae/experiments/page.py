@@ -93,7 +93,7 @@ The same runs again. Each strict figure is the best of six adversaries; an AUC o
 ## In neither paper: three kinds of censoring under one audit
 
 MNIST, on Wang's networks, for 100 epochs. The majority share is about 11%. Only audited runs count
-here, so that every figure in a row comes from the same weights.
+here, so that every figure in a row comes from the same weights. A row without ± has one seed.
 
 {compared}
 

@@ -17,6 +17,8 @@ from chainer_acvae.model import Model, load
 from chainer_acvae.training.folder import RunFolder
 
 MARKERS = {"full": "o", "partial": "^", "basic": "s"}
+# In points. Full's curves run just above partial's, so their labels go on opposite sides.
+LABEL_OFFSETS = {"full": (-14, 6), "partial": (-2, -13), "basic": (2, -13)}
 CURVES = {"lambda_": ("λ", "tab:red", "-"), "gamma": ("γ", "tab:blue", "--")}
 MOYER_METHODS = {"vfae": "VFAE", "xie": "Xie et al.", "vib": "Proposed (vib)"}
 
@@ -87,7 +89,7 @@ def _grids(
 
 def _trade_off(results: Sequence[Result]) -> Figure:
     """ELBO against each measure of the leak. Each pair of curves meets at its baseline."""
-    figure = Figure((11, 5.2), layout="constrained")
+    figure = Figure((11, 7.5), layout="constrained")
     planned = [job.config for job in read_grid("wang") if job.config.method == "censored"]
     leaks = {
         "adversary_accuracy": "co-trained adversary's accuracy",
@@ -111,8 +113,8 @@ def _trade_off(results: Sequence[Result]) -> Figure:
                     if value == getattr(methods.configure(), weight):
                         axes.plot(*point, color="black", marker=marker, zorder=3)
                     else:
-                        place = {"xytext": (5, -9), "textcoords": "offset points"}
-                        axes.annotate(f"{symbol}={value:g}", point, color=colour, size=7, **place)
+                        label_at = {"xytext": LABEL_OFFSETS[cond], "textcoords": "offset points"}
+                        axes.annotate(f"{symbol}={value:g}", point, c=colour, size=8, **label_at)
         axes.set(xlabel=label, ylabel="ELBO (nats)")
         axes.label_outer()
         axes.grid(alpha=0.3)
