@@ -17,8 +17,8 @@ from chainer_acvae.model import Model, load
 from chainer_acvae.training.folder import RunFolder
 
 MARKERS = {"full": "o", "partial": "^", "basic": "s"}
-# In points. Full's curves run just above partial's, so their labels go on opposite sides.
-LABEL_OFFSETS = {"full": (-14, 6), "partial": (-2, -13), "basic": (2, -13)}
+# In points. The λ curves run just above the γ curves, so their labels go on opposite sides.
+LABEL_OFFSETS = {"lambda_": (-20, 5), "gamma": (5, -8)}
 CURVES = {"lambda_": ("λ", "tab:red", "-"), "gamma": ("γ", "tab:blue", "--")}
 MOYER_METHODS = {"vfae": "VFAE", "xie": "Xie et al.", "vib": "Proposed (vib)"}
 
@@ -113,9 +113,10 @@ def _trade_off(results: Sequence[Result]) -> Figure:
                     if value == getattr(methods.configure(), weight):
                         axes.plot(*point, color="black", marker=marker, zorder=3)
                     else:
-                        label_at = {"xytext": LABEL_OFFSETS[cond], "textcoords": "offset points"}
+                        label_at = {"xytext": LABEL_OFFSETS[weight], "textcoords": "offset points"}
                         axes.annotate(f"{symbol}={value:g}", point, c=colour, size=8, **label_at)
         axes.set(xlabel=label, ylabel="ELBO (nats)")
+        axes.margins(x=0.08)
         axes.label_outer()
         axes.grid(alpha=0.3)
     legend = [
