@@ -98,7 +98,10 @@ def in_step(monkeypatch, number, action):
     monkeypatch.setattr(Updater, "update_core", update_core)
 
 
-def test_interrupt_in_mid_epoch(acvae, train, whole, tmp_path, monkeypatch, capsys):
+def test_interrupt_in_mid_epoch(acvae, train, whole, tmp_path, monkeypatch, capsys, request):
+    # A shell's background jobs inherit an ignored SIGINT.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     with monkeypatch.context() as patch:
         in_step(patch, 4, lambda _: signal.raise_signal(signal.SIGINT))
         assert cli.main([*train, f"--out={tmp_path}"]) == 130
