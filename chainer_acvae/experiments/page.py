@@ -12,8 +12,8 @@ from chainer_acvae.methods import METHODS
 from chainer_acvae.training.folder import run_name
 
 SAME_NETWORKS: dict[str, dict[str, Any]] = {
-    "Adversarial, full, λ = 20": {"lambda_": 20},
-    "KL, full, γ = 8": {"gamma": 8},
+    **{f"Adversarial, full, λ = {weight}": {"lambda_": weight} for weight in (2, 5, 20)},
+    **{f"KL, full, γ = {weight}": {"gamma": weight} for weight in (2, 4, 8)},
     "None, partial": {"cond": "partial"},
     "Adversarial, partial, λ = 20": {"cond": "partial", "lambda_": 20},
     "KL, partial, γ = 8": {"cond": "partial", "gamma": 8},

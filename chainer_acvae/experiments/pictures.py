@@ -18,7 +18,7 @@ from chainer_acvae.training.folder import RunFolder
 
 MARKERS = {"full": "o", "partial": "^", "basic": "s"}
 # In points. The λ curves run just above the γ curves, so their labels go on opposite sides.
-LABEL_OFFSETS = {"lambda_": (-20, 5), "gamma": (5, -8)}
+LABEL_OFFSETS = {"lambda_": (-7, 6), "gamma": (5, -8)}
 CURVES = {"lambda_": ("λ", "tab:red", "-"), "gamma": ("γ", "tab:blue", "--")}
 MOYER_METHODS = {"vfae": "VFAE", "xie": "Xie et al.", "vib": "Proposed (vib)"}
 
