@@ -9,7 +9,7 @@ import pytest
 
 from chainer_acvae import methods
 from chainer_acvae.experiments import page
-from chainer_acvae.experiments.claims import german_by_sex_claims, moyer_claims, wang_claims
+from chainer_acvae.experiments.claims import GERMAN_BY_SEX, moyer_claims, wang_claims
 from chainer_acvae.experiments.results import (
     AUDIT,
     Result,
@@ -96,7 +96,7 @@ def test_chance_and_moyers_margins():
 
 def test_german_by_sex_is_judged_apart_and_changes_no_verdict():
     runs = [result({"paper3_accuracy": 0.698}, method="vib", data="german", nuisance="sex")]
-    judged = [c.claim for c in german_by_sex_claims(runs) if c.verdict == "holds"]
+    judged = [c.claim for c in moyer_claims(runs, GERMAN_BY_SEX) if c.verdict == "holds"]
     assert judged == ["German by sex, `vib`: adversary accuracy"]
     assert "0 hold, 0 fail" in page.render(runs)
 

@@ -10,6 +10,7 @@ from chainer_acvae.experiments.results import Result, matching
 BASELINE_MARGIN, NEAR_CHANCE = 0.03, 0.20
 MOYER_MARGINS = {"adult": 0.02, "german": 0.05}
 MOYER_EXPERIMENTS = [{"data": data, "method": method} for data, method in MOYER_TABLE]
+# Planned after two German cells had failed, so not in the tally.
 GERMAN_BY_SEX = [e | {"nuisance": "sex"} for e in MOYER_EXPERIMENTS if e["data"] == "german"]
 
 
@@ -113,32 +114,24 @@ def wang_claims(results: Sequence[Result]) -> Iterator[Claim]:
     )
 
 
-def moyer_claims(results: Sequence[Result]) -> Iterator[Claim]:
-    for experiment in MOYER_EXPERIMENTS:
-        yield from _moyer_cells(results, experiment)
-
-
-def german_by_sex_claims(results: Sequence[Result]) -> Iterator[Claim]:
-    """Moyer's rule on runs that were planned after it had failed, so they are not in the tally."""
-    for experiment in GERMAN_BY_SEX:
-        yield from _moyer_cells(results, experiment)
+def moyer_claims(
+    results: Sequence[Result], experiments: Sequence[dict[str, str]] = MOYER_EXPERIMENTS
+) -> Iterator[Claim]:
+    cells = {"prediction_accuracy": "prediction", "paper3_accuracy": "adversary"}
+    for experiment in experiments:
+        stated = MOYER_TABLE[experiment["data"], experiment["method"]]
+        margin = MOYER_MARGINS[experiment["data"]]
+        for (name, label), paper in zip(cells.items(), stated, strict=True):
+            ours = Measure(results, name, **experiment)
+            yield Claim(
+                f"{moyer_label(experiment)}: {label} accuracy",
+                f"within {margin}",
+                f"{paper:.3f}",
+                ours.with_seeds(".3f"),
+                ours.within(margin, of=paper),
+            )
 
 
 def moyer_label(experiment: dict[str, str]) -> str:
     protected = f" by {experiment['nuisance']}" if "nuisance" in experiment else ""
     return f"{experiment['data'].capitalize()}{protected}, `{experiment['method']}`"
-
-
-def _moyer_cells(results: Sequence[Result], experiment: dict[str, str]) -> Iterator[Claim]:
-    cells = {"prediction_accuracy": "prediction", "paper3_accuracy": "adversary"}
-    stated = MOYER_TABLE[experiment["data"], experiment["method"]]
-    margin = MOYER_MARGINS[experiment["data"]]
-    for (name, label), paper in zip(cells.items(), stated, strict=True):
-        ours = Measure(results, name, **experiment)
-        yield Claim(
-            f"{moyer_label(experiment)}: {label} accuracy",
-            f"within {margin}",
-            f"{paper:.3f}",
-            ours.with_seeds(".3f"),
-            ours.within(margin, of=paper),
-        )

@@ -114,7 +114,7 @@ def render(results: Sequence[Result]) -> str:
         coverage=f"{len(planned) - len(missing)} of the {len(planned)} planned runs are in.",
         wang=_claims(wang),
         moyer=_claims(moyer),
-        by_sex=_claims(claims.german_by_sex_claims(results)),
+        by_sex=_claims(claims.moyer_claims(results, claims.GERMAN_BY_SEX)),
         strict=_strict(results),
         compared=_compared(audited),
         understated=_understated(audited),
