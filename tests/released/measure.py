@@ -1,0 +1,63 @@
+"""Prints, as JSON, the bits of short runs of every method, through the public API alone.
+
+    python tests/released/measure.py ENGINE DIGITS
+
+Run on commit 8b2816f, it gave tests/stored/bits-1.json.
+"""
+
+import hashlib
+import json
+import sys
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+
+import chainer_acvae
+
+PEOPLE = Path(__file__).parents[1] / "stored" / "people.csv"
+TABLE = {"data": PEOPLE, "nuisance": "site", "target": "income", "ignore": ["id"], "batch_size": 7}
+CONTINUOUS = TABLE | {"nuisance": "height", "target": "weight", "missing": "fill"}
+IMAGES = {"batch_size": 10}  # 23 steps an epoch, so the training loss is read twice
+RUNS = {
+    "wang-paper-size": {"lambda_": 20, "hidden": 500, "latent": 20, "epochs": 1},
+    "wang-baseline": IMAGES,
+    "wang-partial": IMAGES | {"cond": "partial", "lambda_": 0.3, "gamma": 2, "k": 3, "seed": 5},
+    "wang-basic-float64": IMAGES | {"cond": "basic", "lambda_": 50, "dtype": "float64"},
+    "wang-continuous": CONTINUOUS | {"lambda_": 2},
+    "invariant": IMAGES | {"method": "invariant", "lambda_": 0.7, "k": 2, "layers": 2},
+    "invariant-table": TABLE | {"method": "invariant", "validation": True},
+    "vib": TABLE | {"method": "vib", "k": 2},
+    "vib-continuous": CONTINUOUS | {"method": "vib"},
+    "vfae": TABLE | {"method": "vfae", "alpha": 1.7, "k": 2},
+    "vfae-german": {"method": "vfae", "cond": "partial", "data": "german"},
+    "xie": TABLE | {"method": "xie", "lambda_": 0.7},
+}
+
+
+def digest(array):
+    return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()[:16]
+
+
+def bits(settings):
+    with tempfile.TemporaryDirectory() as out, mock.patch("matplotlib.figure.Figure.savefig"):
+        model = chainer_acvae.train(out, **settings)
+        found = {
+            "data": json.loads(Path(out, "config.json").read_text())["data_sha256"],
+            "log": Path(out, "log.jsonl").read_text().splitlines(),
+        }
+    if settings["data"] == PEOPLE:
+        found["codes"] = digest(model.encode(pd.read_csv(PEOPLE).dropna(), seed=3))
+    elif settings["data"] != "german":
+        z = model.encode(np.arange(3 * 784).reshape(3, 784) % 256, [7, 0, 2], seed=3)
+        found |= {"codes": digest(z), "decoded": digest(model.decode(z, 4))}
+    return found
+
+
+if __name__ == "__main__":
+    engine, digits = sys.argv[1:]
+    common = {"data": digits, "hidden": 17, "latent": 4, "epochs": 2, "device": "cpu", "threads": 1}
+    found = {name: bits(common | settings | {"engine": engine}) for name, settings in RUNS.items()}
+    print(json.dumps(found, indent=1))

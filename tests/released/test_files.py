@@ -1,0 +1,88 @@
+"""What users stored with a released version still opens. Never write tests/stored again."""
+
+import csv
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from chainer_acvae.experiments.results import read_table, write_table
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+@pytest.fixture(params=sorted(STORED.glob("run-*")), ids=lambda path: path.name)
+def run(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "run")
+
+
+def test_the_model_gives_its_stored_metrics(acvae, run):
+    stored = json.loads((run / "metrics.json").read_text())
+    again = json.loads(acvae("evaluate", run, "--json"))
+    assert again.pop("weights_sha256") == stored["weights_sha256"]
+    assert again == pytest.approx({name: stored[name] for name in again}, rel=1e-5, abs=1e-6)
+
+
+def test_the_snapshot_goes_on(acvae, run):
+    first = (run / "log.jsonl").read_text()
+    acvae("train", "--resume", "--epochs=2", "--out", run)
+    log = (run / "log.jsonl").read_text()
+    assert log.startswith(first) and log.count("\n") == 2
+
+
+@pytest.mark.parametrize("table", sorted(STORED.glob("runs-*.csv")), ids=lambda path: path.name)
+def test_a_table_of_runs_keeps_every_cell(table, tmp_path):
+    def filled_cells(path):
+        rows = csv.DictReader(path.read_text().splitlines())
+        return [{column: cell for column, cell in row.items() if cell} for row in rows]
+
+    write_table(tmp_path / "runs.csv", read_table(table))
+    assert filled_cells(tmp_path / "runs.csv") == filled_cells(table)
+
+
+@pytest.fixture
+def table_run(acvae, tmp_path):
+    """An audited run on a user's table, told where that table is now."""
+    run = shutil.copytree(STORED / "table-run-1", tmp_path / "runs" / "run")
+    acvae("train", "--resume", "--data", STORED / "people.csv", "--out", run)
+    return run
+
+
+def test_a_run_on_a_table_reopens_its_data_and_goes_on(acvae, table_run):
+    test_the_model_gives_its_stored_metrics(acvae, table_run)
+    test_the_snapshot_goes_on(acvae, table_run)
+
+
+@pytest.mark.parametrize("command", ["encode", "predict", "transfer --to=west"])
+def test_a_model_of_a_table_gives_its_stored_results(acvae, tmp_path, command):
+    name, *flags = command.split()
+    out = tmp_path / "out.csv"
+    acvae(name, STORED / "table-run-1", STORED / "people.csv", *flags, "--keep=id", "-o", out)
+    expected = pd.read_csv(STORED / "table-results-1" / f"{name}.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(out), expected, rtol=1e-5, atol=1e-6)
+
+
+def test_the_report_reads_a_stored_audit(acvae, table_run, tmp_path):
+    acvae("report", table_run.parent, "--out", tmp_path / "report")
+    (row,) = csv.DictReader((tmp_path / "report" / "runs.csv").read_text().splitlines())
+    audit = json.loads((STORED / "table-run-1" / "audit.json").read_text())
+    strict = [r for r in audit["results"] if (r["codes"], r["protocol"]) == ("sampled", "strict")]
+    assert float(row["sampled_auc"]) == max(result["auc"] for result in strict)
+    assert float(row["parity_gap"]) == audit["predictor"]["results"][0]["parity_gap"]
+
+
+@pytest.mark.parametrize("method", ["censored", "invariant", "vib", "vfae", "xie"])
+def test_a_pickled_encoder_gives_its_stored_codes(method):
+    encoder = pickle.loads((STORED / "encoders-1" / f"{method}.pkl").read_bytes())
+    people = pd.read_csv(STORED / "people.csv").dropna()
+    X, site = people.drop(columns=["id", "site", "income"]), people["site"]
+    expected = np.load(STORED / "encoders-1" / "codes.npz")[method]
+    for each in (encoder, pickle.loads(pickle.dumps(encoder))):
+        codes = each.transform(X, sensitive_features=site)
+        np.testing.assert_allclose(codes, expected, rtol=1e-5, atol=1e-6)
+        assert each.get_params()["method"] == method and each.notes_
+        assert list(each.feature_names_in_) == list(X.columns)
