@@ -19,8 +19,9 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from chainer_acvae import cli, datasets, methods
-from chainer_acvae.datasets import Dataset
+from chainer_acvae import cli, methods
+from chainer_acvae import data as datasets
+from chainer_acvae.data import Dataset
 from chainer_acvae.training.folder import RunFolder
 from chainer_acvae.training.loop import Training
 

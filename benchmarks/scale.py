@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from chainer_acvae.datasets import output
+from chainer_acvae.data import output
 
 COLUMNS = 100  # 89 of numbers, 10 of categories, and the nuisance
 ROWS_AT_ONCE = 10_000

@@ -19,10 +19,11 @@ from typing import Any
 
 import numpy as np
 
-from chainer_acvae import datasets, methods
-from chainer_acvae.config import Config
-from chainer_acvae.datasets import Dataset
-from chainer_acvae.devices import chainer_device
+from chainer_acvae import data as datasets
+from chainer_acvae import methods
+from chainer_acvae.core.config import Config
+from chainer_acvae.core.devices import chainer_device
+from chainer_acvae.data import Dataset
 from chainer_acvae.training import environment
 from chainer_acvae.training.loop import Training
 

@@ -16,7 +16,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 from threadpoolctl import threadpool_limits
 
-from chainer_acvae import Model, datasets, methods
+from chainer_acvae import Model, methods
+from chainer_acvae import data as datasets
 from chainer_acvae.experiments.published import MOYER_TABLE
 from chainer_acvae.training.loop import Training
 

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from chainer_acvae.model import Model
-from chainer_acvae.training.run import Observer, run
+from chainer_acvae.experiments.single import train_and_draw
+from chainer_acvae.inference.model import Model
+from chainer_acvae.training.loop import Observer
 
 
 def train(out: str | Path | None = None, *, resume: bool = False, **settings: Any) -> Model:
@@ -12,9 +13,4 @@ def train(out: str | Path | None = None, *, resume: bool = False, **settings: An
 
     `settings` are that command's flags, with `lambda_` for --lambda and `_` for `-`.
     """
-    from chainer_acvae.figures.run import draw_run  # Matplotlib is slow to import
-
-    folder, training = run(out, settings, resume, Observer())
-    model = Model(training.method, training.dataset.schema)
-    draw_run(folder.path, model, training.dataset.test, training.history)
-    return model
+    return train_and_draw(out, settings, resume, Observer())[0].model

@@ -3,6 +3,7 @@
 import numbers
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -11,11 +12,12 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from chainer_acvae import methods, serving
-from chainer_acvae.datasets import Dataset, own
-from chainer_acvae.datasets.arrays import Arrays
-from chainer_acvae.errors import AcvaeError
-from chainer_acvae.model import Model
+from chainer_acvae import methods
+from chainer_acvae.core import AcvaeError
+from chainer_acvae.data import Dataset
+from chainer_acvae.data.prepare import own
+from chainer_acvae.data.readers.arrays import Arrays
+from chainer_acvae.inference import serving
 from chainer_acvae.training import environment
 from chainer_acvae.training.loop import Training
 
@@ -23,6 +25,7 @@ NUISANCE, TARGET = "sensitive_features", "(y)"  # no column of X is likely to ha
 WATCHED_ROWS = 256  # training evaluates these after each epoch, to notice divergence
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class InvariantEncoder(TransformerMixin, BaseEstimator):
     """Codes of X that hide `sensitive_features`. It trains in memory, on every complete row.
 
@@ -32,47 +35,27 @@ class InvariantEncoder(TransformerMixin, BaseEstimator):
     `Model`, and `notes_` says what was decided about the data.
     """
 
+    __module__ = "chainer_acvae"  # pickles name the public API alone
     __metadata_request__fit = {"sensitive_features": True}
     __metadata_request__transform = {"sensitive_features": True}
 
-    def __init__(
-        self,
-        *,
-        method: str = "invariant",
-        cond: str = "partial",
-        lambda_: float | None = None,
-        gamma: float | None = None,
-        beta: float | None = None,
-        alpha: float | None = None,
-        latent: int = 20,
-        hidden: int = 64,
-        layers: int = 1,
-        epochs: int = 100,
-        batch_size: int = 100,
-        learning_rate: float = 1e-3,
-        kinds: Mapping[str, str] | None = None,
-        missing: str = "drop",
-        mean: bool = False,
-        device: str | int = "cpu",
-        random_state: int | np.random.RandomState | None = None,
-    ) -> None:
-        self.method = method
-        self.cond = cond
-        self.lambda_ = lambda_
-        self.gamma = gamma
-        self.beta = beta
-        self.alpha = alpha
-        self.latent = latent
-        self.hidden = hidden
-        self.layers = layers
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-        self.kinds = kinds
-        self.missing = missing
-        self.mean = mean
-        self.device = device
-        self.random_state = random_state
+    method: str = "invariant"
+    cond: str = "partial"
+    lambda_: float | None = None
+    gamma: float | None = None
+    beta: float | None = None
+    alpha: float | None = None
+    latent: int = 20
+    hidden: int = 64
+    layers: int = 1
+    epochs: int = 100
+    batch_size: int = 100
+    learning_rate: float = 1e-3
+    kinds: Mapping[str, str] | None = None
+    missing: str = "drop"
+    mean: bool = False
+    device: str | int = "cpu"
+    random_state: int | np.random.RandomState | None = None
 
     def fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
         """`y` is used by the supervised methods alone."""
@@ -106,7 +89,7 @@ class InvariantEncoder(TransformerMixin, BaseEstimator):
         training = Training(config, Dataset(schema, rows, rows[:WATCHED_ROWS]))
         training.run()
 
-        self.model_, self.notes_ = Model(training.method, schema), dataset.notes
+        self.model_, self.notes_ = training.model, dataset.notes
         self.n_features_in_ = arrays.width
         self.__dict__.pop("feature_names_in_", None)
         if names:

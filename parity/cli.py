@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from parity.cases import VECTORS, Case, case_paths, matching, read_case
+from parity.cases.export import export
+from parity.cases.files import VECTORS, Case, case_paths, matching, read_case
+from parity.cases.suite import suite
+from parity.checking.report import strict_json
+from parity.checking.selftest import selftest
+from parity.checking.survey import survey
 from parity.errors import ParityError
-from parity.export import export
 from parity.mistakes import CATALOGUE
-from parity.report import strict_json
-from parity.selftest import selftest
-from parity.suite import suite
-from parity.survey import survey
 
 JSON_VERSION = 1
 EXIT_CODES = {"pass": 0, "fail": 1, "partial": 3}
@@ -75,7 +75,7 @@ def recordings(args: argparse.Namespace) -> Iterable[Case]:
     if not 1 <= args.steps <= MOST_STEPS:
         raise ParityError(f"--steps must be from 1 to {MOST_STEPS}, not {args.steps}")
     try:
-        from parity import recorder  # late, because checking must work without Chainer
+        from parity.recording import recorder  # late, because checking must work without Chainer
     except ImportError as error:
         raise ParityError(f"recording needs chainer-acvae to be installed: {error}") from error
     if args.run:

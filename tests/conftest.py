@@ -3,8 +3,9 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from chainer_acvae import cli, datasets, methods
-from chainer_acvae.devices import gpu_problem
+from chainer_acvae import cli, methods
+from chainer_acvae import data as datasets
+from chainer_acvae.core.devices import gpu_problem
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

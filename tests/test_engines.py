@@ -6,12 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from chainer_acvae import methods
-from chainer_acvae.compat import chainer
-from chainer_acvae.datasets import Column, Dataset, Schema, Split
-from chainer_acvae.fused import cpu
-from chainer_acvae.networks import weights_sha256
+from chainer_acvae.core.compat import chainer
+from chainer_acvae.data import Dataset
+from chainer_acvae.engines.kernels import cpu
+from chainer_acvae.nn.networks import weights_sha256
 from chainer_acvae.training.loop import Training
-from parity.tolerances import RELATIVE
+from parity.checking.tolerances import RELATIVE
+from tests.small_runs import assert_engines_agree, assert_same_bits, made_up, trained
 
 SETTINGS = [
     {"method": "censored", "cond": cond, **weights}
@@ -27,49 +28,6 @@ SETTINGS = [
     {"method": "xie", "cond": "full", "lambda_": 0.7},
     {"method": "xie", "cond": "partial"},
 ]
-
-
-def made_up(dtype, rows=23, continuous=False):
-    """Every kind of column. 23 rows leave a short last batch."""
-    rng = np.random.default_rng(0)
-
-    def variable(name, size):
-        if not size:
-            return Column(name, "gaussian"), rng.normal(size=rows)
-        return Column(name, "categorical", tuple("abcdefghijk"[:size])), rng.integers(
-            size, size=rows
-        )
-
-    features = [(Column(f"b{i}", "bernoulli"), rng.random(rows)) for i in range(9)]
-    features += [variable(f"x{i}", size) for i, size in enumerate((0, 0, 0, 3, 11))]
-    (s, s_values), (y, y_values) = (
-        variable("s", 3 * (not continuous)),
-        variable("y", 2 * (not continuous)),
-    )
-    columns, values = zip(*features, strict=True)
-    split = Split(*(np.stack(v, axis=1).astype(dtype) for v in (values, [s_values], [y_values])))
-    return Dataset(Schema(nuisance=s, target=y, features=columns), split, split)
-
-
-def trained(dataset, **options):
-    small = {"hidden": 17, "latent": 4, "batch_size": 10, "epochs": 3, "device": "cpu"}
-    training = Training(methods.configure(**small | options), dataset)
-    training.run()
-    return training
-
-
-def assert_same_bits(first, second):
-    assert first.history == second.history
-    state, other = first.state(), second.state()
-    assert state.keys() == other.keys()
-    for name in state:
-        assert chainer.backend.CpuDevice().send(state[name]).tobytes() == other[name].tobytes(), (
-            name
-        )
-
-
-def assert_engines_agree(dataset, **options):
-    assert_same_bits(*(trained(dataset, engine=e, **options) for e in ("fused", "stock")))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -12,7 +12,8 @@ import sys
 import h5py
 import pytest
 
-from chainer_acvae import AcvaeError, cli, storage
+from chainer_acvae import AcvaeError, cli
+from chainer_acvae.core import storage
 from chainer_acvae.training.folder import RunFolder
 from chainer_acvae.training.updater import Updater
 

@@ -13,12 +13,12 @@ from scipy import special, stats
 
 import chainer_acvae
 from chainer_acvae import cli, methods
-from chainer_acvae.batches import DeviceSplit
-from chainer_acvae.compat import L, chainer
-from chainer_acvae.evaluation.metrics import Evaluator
+from chainer_acvae.core.compat import L, chainer
+from chainer_acvae.core.streams import stream
 from chainer_acvae.figures import grids
-from chainer_acvae.streams import stream
+from chainer_acvae.training.batches import DeviceSplit
 from chainer_acvae.training.folder import run_name
+from chainer_acvae.training.metrics import Evaluator
 from chainer_acvae.training.updater import EpochIterator
 
 
@@ -178,7 +178,7 @@ def test_an_epoch_shows_every_row_once_in_a_new_order(mnist):
 
 @pytest.mark.parametrize("block", [1, 50, 10**6])
 def test_noise_is_one_host_stream_however_it_is_sent(mnist, monkeypatch, device, block):
-    monkeypatch.setattr("chainer_acvae.batches.NOISE_BLOCK", block)
+    monkeypatch.setattr("chainer_acvae.training.batches.NOISE_BLOCK", block)
     config = methods.configure(k=2, latent=3, hidden=2, device=device)
     rows = DeviceSplit(methods.build(config, mnist.schema.layouts), mnist.train[:22])
     noise = [batch.noise.ravel().tolist() for batch in rows.batches(4, np.random.default_rng(5))]

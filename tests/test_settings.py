@@ -5,7 +5,8 @@ import types
 import pytest
 
 import chainer_acvae
-from chainer_acvae import devices, methods
+from chainer_acvae import methods
+from chainer_acvae.core import devices
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-import chainer_acvae
 from chainer_acvae.cli import apply, audit, report, saved, sweep, train, verify
-from chainer_acvae.errors import AcvaeError
+from chainer_acvae.core import AcvaeError, __version__
 
 MODULES = (train, verify, apply, saved, audit, sweep, report)
 
@@ -22,7 +21,7 @@ class Parser(argparse.ArgumentParser):
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="acvae", description="Invariant representations from autoencoders.")
-    parser.add_argument("--version", action="version", version=chainer_acvae.__version__)
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for module in MODULES:
         module.add_commands(commands)

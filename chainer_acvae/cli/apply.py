@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chainer_acvae.cli.common import Commands, add_command, add_run_arguments, seed
-from chainer_acvae.errors import AcvaeError
-from chainer_acvae.model import Model, load
+from chainer_acvae.core import AcvaeError, counted
+from chainer_acvae.inference.model import Model, load
 
 if TYPE_CHECKING:  # each command imports these itself: Arrow and pandas would delay the others
-    from chainer_acvae.datasets.output import Part
-    from chainer_acvae.serving import Encoding
+    from chainer_acvae.data.output import Part
+    from chainer_acvae.inference.serving import Encoding
 
 OUTPUT_HELP = "a .csv, .tsv, .parquet or .npz file"
 MEAN_WARNING = (
@@ -32,16 +32,9 @@ def add_commands(commands: Commands) -> None:
 
 
 def add_row_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--keep",
-        action="append",
-        default=[],
-        metavar="COLUMNS",
-        help="columns to copy from FILE, such as identifiers: id,name",
-    )
-    parser.add_argument(
-        "--mean", action="store_true", help="use posterior means, which leak more, not samples"
-    )
+    kept = "columns to copy from FILE, such as identifiers: id,name"
+    parser.add_argument("--keep", action="append", default=[], metavar="COLUMNS", help=kept)
+    parser.add_argument("--mean", action="store_true", help="use posterior means, which leak more")
 
 
 def encode(arguments: argparse.Namespace) -> None:
@@ -51,22 +44,21 @@ def encode(arguments: argparse.Namespace) -> None:
 
 def predict(arguments: argparse.Namespace) -> None:
     """Write a supervised model's prediction for each row of a file."""
-    from chainer_acvae import serving
+    from chainer_acvae.inference import serving
 
     model = load(arguments.run, arguments.device)
-    serving.require_predictor(model)
+    model.require("predictor")
     _write(model, arguments, lambda z, encoding: serving.predictions(model, z))
 
 
 def transfer_file(arguments: argparse.Namespace) -> None:
-    from chainer_acvae import serving
+    from chainer_acvae.inference import serving
 
     model = load(arguments.run, arguments.device)
     if arguments.to is None:
         raise AcvaeError(f"give --to, with the value of {model.schema.nuisance.name!r} to swap in")
-    arguments.out = arguments.out or Path(
-        f"transfer.{'npz' if model.schema.image_shape else 'csv'}"
-    )
+    default = "transfer.npz" if model.schema.image_shape else "transfer.csv"
+    arguments.out = arguments.out or Path(default)
     swap = serving.Swap(model, arguments.to, 1, "--to")
     _write(model, arguments, lambda z, encoding: swap.columns(z, encoding.source))
 
@@ -74,8 +66,9 @@ def transfer_file(arguments: argparse.Namespace) -> None:
 def _write(
     model: Model, arguments: argparse.Namespace, result: "Callable[[Any, Encoding], Part]"
 ) -> None:
-    from chainer_acvae import serving
-    from chainer_acvae.datasets import files, output
+    from chainer_acvae.data import output
+    from chainer_acvae.data.readers import files
+    from chainer_acvae.inference import serving
 
     config, out = model.config, arguments.out
     output.check_destination(out, [arguments.file, arguments.run, config.data, config.test_data])
@@ -86,4 +79,4 @@ def _write(
         print(note, file=sys.stderr)
     if arguments.mean and model.method.noise_draws:
         print(MEAN_WARNING, file=sys.stderr)
-    print(f"Wrote {encoding.rows:,} row{'' if encoding.rows == 1 else 's'} to {out}")
+    print(f"Wrote {counted(encoding.rows, 'row')} to {out}")

@@ -19,13 +19,14 @@ def add_commands(commands: Commands) -> None:
 def audit(arguments: argparse.Namespace) -> None:
     """Train new adversaries on a model's codes, to find what still leaks."""
     # scikit-learn and Matplotlib would delay every other command.
-    from chainer_acvae.evaluation.audit import run
-    from chainer_acvae.evaluation.audit.table import table
+    from chainer_acvae.audit.table import table
+    from chainer_acvae.experiments import auditing
 
     bar = functools.partial(tqdm, unit=" adversaries", disable=None, leave=False)
-    found = run.audit_run(
+    found = auditing.audit_run(
         arguments.run, arguments.out, seed=arguments.seed, device=arguments.device, progress=bar
     )
     print(table(found), end="\n\n")
-    print(f"In {run.audit_folder(arguments.run, arguments.out)}: {', '.join(run.FILES)}\n")
+    folder = auditing.audit_folder(arguments.run, arguments.out)
+    print(f"In {folder}: {', '.join(auditing.FILES)}\n")
     print(found["verdict"])

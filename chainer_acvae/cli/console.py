@@ -3,53 +3,34 @@
 import sys
 import time
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
-from chainer_acvae.config import WEIGHTS, Config
+from chainer_acvae.core import WEIGHTS, Config, counted
 from chainer_acvae.experiments.published import stated_for
 from chainer_acvae.methods import configure
-from chainer_acvae.training.folder import RunFolder
-from chainer_acvae.training.loop import Record, Training
-from chainer_acvae.training.run import Observer
-
-# The short label, the long label and the format of each metric that is shown.
-SHOWN = {
-    "elbo": ("ELBO", "ELBO (nats)", ".2f"),
-    "kl": ("KL", "KL to the prior (nats)", ".2f"),
-    "prediction_accuracy": ("prediction", "prediction accuracy", ".1%"),
-    "prediction_r2": ("prediction R2", "prediction R2", ".3f"),
-    "adversary_accuracy": ("adversary", "adversary accuracy", ".1%"),
-    "adversary_r2": ("adversary R2", "adversary R2", ".3f"),
-    "mutual_information": ("MI", "mutual information (nats)", ".3f"),
-}
+from chainer_acvae.training.loop import Observer, Record, Training
+from chainer_acvae.training.metrics import METRICS
 
 
 class Console(Observer):
-    """Use it in a `with`, which clears the bar before anything else is printed."""
-
-    def __init__(self) -> None:
-        self._bar = tqdm(disable=True)
-
-    def __enter__(self) -> "Console":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._bar.close()
+    def finalize(self) -> None:
+        self._bar.close()  # however the Trainer ends, before anything else is printed
 
     def note(self, message: str) -> None:
         tqdm.write(message)
         sys.stdout.flush()
 
-    def begin(self, training: Training, folder: RunFolder) -> None:
+    def begin(self, training: Training, folder: Path) -> None:
         config, done = training.config, len(training.history)
         for line in training.dataset.notes:
             self.note(line)
-        device = f"GPU {config.device}"
-        if config.device == "cpu":
-            device = f"CPU, {config.threads} thread{'' if config.threads == 1 else 's'}"
-        self.note(f"Device: {device}. Engine: {config.engine}, {config.dtype}. Run: {folder.path}")
+        threads = counted(config.threads or 1, "thread")
+        device = f"CPU, {threads}" if config.device == "cpu" else f"GPU {config.device}"
+        engine = training.method.engine.name
+        self.note(f"Device: {device}. Engine: {engine}, {config.dtype}. Run: {folder}")
         if done:
             self.note(f"Resuming after epoch {done} of {config.epochs}.")
         steps = training.updater.batches.steps_per_epoch
@@ -71,7 +52,7 @@ class Console(Observer):
         epoch, elapsed = record["epoch"], time.monotonic() - self._began
         left = elapsed / (epoch - self._first) * (self._epochs - epoch)
         figures = [
-            f"{short} {record[n]:{form}}" for n, (short, _, form) in SHOWN.items() if n in record
+            f"{short} {record[n]:{form}}" for n, (short, _, form) in METRICS.items() if n in record
         ]
         clock = f"[{tqdm.format_interval(elapsed)}, {tqdm.format_interval(left)} left]"
         self.note("  ".join([f"epoch {epoch}/{self._epochs}", *figures, clock]))
@@ -80,7 +61,7 @@ class Console(Observer):
 def print_summary(config: Config, metrics: Mapping[str, Any]) -> None:
     stated = stated_for(config)
     print(f"On the {'validation' if config.validation else 'test'} set:")
-    for name, (_, label, form) in SHOWN.items():
+    for name, (_, label, form) in METRICS.items():
         if name in metrics:
             paper = f"   (the paper: {stated[name]})" if name in stated else ""
             print(f"  {label:<26}{metrics[name]:>9{form}}{paper}")

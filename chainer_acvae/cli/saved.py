@@ -7,19 +7,16 @@ from pathlib import Path
 from chainer_acvae.cli import apply
 from chainer_acvae.cli.common import Commands, add_command, add_run_arguments, seed
 from chainer_acvae.cli.console import print_summary
-from chainer_acvae.errors import AcvaeError
-from chainer_acvae.evaluation import saved
-from chainer_acvae.model import load
+from chainer_acvae.core import AcvaeError
+from chainer_acvae.inference.model import load
+from chainer_acvae.training import saved
 
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "evaluate", evaluate)
     add_run_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print every metric as JSON")
-    for name, command, picture in (
-        ("sample", sample, "samples"),
-        ("transfer", transfer, "transfer"),
-    ):
+    for name, command, picture in ("sample", sample, "samples"), ("transfer", transfer, "transfer"):
         parser = add_command(commands, name, command)
         add_run_arguments(parser)
         parser.add_argument("--seed", type=seed, default=0, help="another draw (default: 0)")

@@ -5,9 +5,8 @@ import contextlib
 from pathlib import Path
 
 from chainer_acvae.cli.common import Commands, add_command
-from chainer_acvae.config import Config
-from chainer_acvae.devices import resolve_device
-from chainer_acvae.errors import AcvaeError
+from chainer_acvae.core import AcvaeError, Config
+from chainer_acvae.core.devices import resolve_device
 from chainer_acvae.experiments import cluster
 from chainer_acvae.experiments import sweep as scheduling
 from chainer_acvae.experiments.grid import read_grid

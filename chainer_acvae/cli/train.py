@@ -1,14 +1,14 @@
 """acvae train"""
 
 import argparse
+from typing import Any
 
 from chainer_acvae.cli.common import Commands, add_command
 from chainer_acvae.cli.console import Console, print_summary
-from chainer_acvae.cli.data_flags import add_data_flags
-from chainer_acvae.config import CHOICES, SETTINGS, Config, flag
+from chainer_acvae.core import CHOICES, SETTINGS, WEIGHTS, Config, flag
+from chainer_acvae.experiments.single import train_and_draw
 from chainer_acvae.methods import METHODS
-from chainer_acvae.model import Model
-from chainer_acvae.training.run import run
+from chainer_acvae.nn import KINDS
 
 GROUPS = {
     "model (Moyer's methods and data bring their own defaults)": {
@@ -21,7 +21,8 @@ GROUPS = {
         "k": "samples of z per row",
         "latent": "dimensions of z",
         "hidden": "tanh units per hidden layer",
-        "layers": "hidden layers per network",
+        "layers": "hidden layers of the encoders, decoders and adversary; not of a predictor, "
+        "nor of xie's adversary",
     },
     "training": {
         "epochs": "passes over the training set",
@@ -31,7 +32,27 @@ GROUPS = {
         "dtype": "precision",
         "engine": "both give the same bits on a CPU; stock is plain Chainer, and slower",
         "device": "auto, cpu, or a GPU's number",
+        "threads": "BLAS threads, which change the bits (default: all)",
     },
+    "data": {
+        "data": "adult, german; a CSV, TSV, Parquet, .npz or HDF5 file; or a folder of IDX files",
+        "nuisance": "what the codes should not show",
+        "target": "what a supervised method predicts; never an input",
+        "ignore": "columns to leave out, such as identifiers: id,name or 'note*'",
+        "kinds": "choose a column's likelihood: " + ", ".join(KINDS),
+        "missing": "drop a row that lacks a feature, or fill in the mean or commonest category",
+        "test_data": "the test set (default: 20%% of the rows, by --seed)",
+        "validation": "for tuning: measure on 20%% of the training rows, and never on the test set",
+    },
+}
+FORMS: dict[str, dict[str, Any]] = {  # of the flags whose defaults do not show what they take
+    **{name: {"choices": known} for name, known in {**CHOICES, "method": list(METHODS)}.items()},
+    **dict.fromkeys(("data", "test_data"), {"metavar": "FILE"}),
+    **dict.fromkeys(("nuisance", "target"), {"metavar": "COLUMN"}),
+    "ignore": {"action": "extend", "nargs": "+", "metavar": "COLUMNS"},
+    "kinds": {"action": "extend", "nargs": "+", "metavar": "COLUMN=KIND"},
+    "threads": {"type": int, "metavar": "N"},
+    "validation": {"action": "store_true", "default": None},
 }
 
 
@@ -46,36 +67,17 @@ def add_commands(commands: Commands) -> None:
     for title, settings in GROUPS.items():
         group = parser.add_argument_group(title)
         for name, meaning in settings.items():
-            default = getattr(Config, name)
-            choices = {**CHOICES, "method": tuple(METHODS)}.get(name)
-            group.add_argument(
-                flag(name),
-                dest=name,
-                type=type(default),
-                choices=choices,
-                metavar=None if choices else {int: "N", float: "X"}.get(type(default)),
-                help=f"{meaning} (default: {default})",
-            )
-    group.add_argument(
-        "--threads",
-        type=int,
-        metavar="N",
-        help="BLAS threads, which change the bits (default: all)",
-    )
-    add_data_flags(parser.add_argument_group("data"))
+            kind = type(default := getattr(Config, name))
+            form = FORMS.get(name, {"type": kind, "metavar": {int: "N", float: "X"}.get(kind)})
+            shown = f" (default: {default})" if default or name in (*WEIGHTS, "seed") else ""
+            group.add_argument(flag(name), dest=name, help=meaning + shown, **form)
 
 
 def train(arguments: argparse.Namespace) -> None:
     """Train a model. The defaults are the experiment of Wang et al."""
     given = {name: getattr(arguments, name, None) for name in SETTINGS.values()}
     options = {name: value for name, value in given.items() if value is not None}
-    with Console() as console:
-        folder, training = run(arguments.out, options, arguments.resume, console)
-
-    from chainer_acvae.figures.run import draw_run  # Matplotlib would delay the first step
-
-    model = Model(training.method, training.dataset.schema)
-    pictures = draw_run(folder.path, model, training.dataset.test, training.history)
+    training, folder, pictures = train_and_draw(arguments.out, options, arguments.resume, Console())
     print()
     print_summary(training.config, training.history[-1])
-    print(f"In {folder.path}: model.h5, metrics.json, {', '.join(p.name for p in pictures)}")
+    print(f"In {folder}: model.h5, metrics.json, {', '.join(p.name for p in pictures)}")

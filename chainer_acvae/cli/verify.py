@@ -4,7 +4,7 @@ import argparse
 
 from chainer_acvae.cli.common import Commands, add_command
 from chainer_acvae.cli.console import Console
-from chainer_acvae.config import CHOICES
+from chainer_acvae.core import CHOICES
 from chainer_acvae.training.verify import verify as train_again
 
 
@@ -21,8 +21,7 @@ def verify(arguments: argparse.Namespace) -> int:
     """Train a run again and compare its bits. Exits with 1 if they differ."""
     given = {name: getattr(arguments, name) for name in ("device", "threads", "engine")}
     where = {name: value for name, value in given.items() if value is not None}
-    with Console() as console:
-        verdict = train_again(arguments.run, arguments.epochs, where, console)
+    verdict = train_again(arguments.run, arguments.epochs, where, Console())
     if verdict.differences:
         print(f"Differs first at epoch {verdict.epoch}:", *verdict.differences, sep="\n  ")
     else:

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from chainer_acvae.errors import AcvaeError
+from chainer_acvae.core import AcvaeError, refusing
+from chainer_acvae.core.storage import write_atomically
 from chainer_acvae.experiments.grid import Job
 from chainer_acvae.experiments.sweep import Slot
 from chainer_acvae.experiments.worker import is_finished, run_in_process
-from chainer_acvae.storage import write_atomically
 from chainer_acvae.training.folder import RunFolder
 
 Files: TypeAlias = dict[str, bytes]
@@ -28,10 +28,8 @@ def cluster_slots(address: str, workers: int | None) -> Iterator[list[Slot]]:
         from distributed import Client
     except ImportError:
         raise AcvaeError("--scheduler needs Dask: install the dask extra") from None
-    try:
+    with refusing(f"cannot reach a Dask scheduler at {address}", OSError, ValueError):
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise AcvaeError(f"cannot reach a Dask scheduler at {address}: {error}") from error
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # failures are reported per run
 
     def slot(job: Job, path: Path) -> None:

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from chainer_acvae import methods
-from chainer_acvae.config import SETTINGS, SHIPPED_DATA, Config
-from chainer_acvae.errors import AcvaeError
+from chainer_acvae.core import SETTINGS, SHIPPED_DATA, AcvaeError, Config
 from chainer_acvae.training.folder import run_name
 
 PAPERS = ("wang", "moyer")

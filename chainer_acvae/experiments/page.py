@@ -11,18 +11,14 @@ from chainer_acvae.experiments.results import Result
 from chainer_acvae.methods import METHODS
 from chainer_acvae.training.folder import run_name
 
+WANGS_NETWORKS = {"hidden": 500, "layers": 1, "epochs": 100}
 SAME_NETWORKS: dict[str, dict[str, Any]] = {
     **{f"Adversarial, full, λ = {weight}": {"lambda_": weight} for weight in (2, 5, 20)},
     **{f"KL, full, γ = {weight}": {"gamma": weight} for weight in (2, 4, 8)},
     "None, partial": {"cond": "partial"},
     "Adversarial, partial, λ = 20": {"cond": "partial", "lambda_": 20},
     "KL, partial, γ = 8": {"cond": "partial", "gamma": 8},
-    "Moyer's bound, partial, λ = 1": {
-        "method": "invariant",
-        "hidden": 500,
-        "layers": 1,
-        "epochs": 100,
-    },
+    "Moyer's bound, partial, λ = 1": {"method": "invariant", **WANGS_NETWORKS},
 }
 
 PAGE = """\
@@ -150,9 +146,7 @@ def _strict(results: Sequence[Result]) -> str:
         figures = [Measure(results, name, **experiment) for name in columns.values()]
         deterministic = not METHODS[experiment["method"]].noise_draws
         absent = "as sampled" if deterministic and any(figures) else "not run"
-        cells = [
-            f"{figure:.3f}".removesuffix(" ± 0.000") if figure else absent for figure in figures
-        ]
+        cells = [f"{each:.3f}".removesuffix(" ± 0.000") if each else absent for each in figures]
         rows.append([claims.moyer_label(experiment), *cells])
     return _table(["", *columns], rows)
 
@@ -167,11 +161,8 @@ def _compared(audited: Sequence[Result]) -> str:
         "On means, AUC": ("mean_auc", ".3f"),
     }
     rows = (
-        [
-            label,
-            *(f"{Measure(audited, name, **experiment):{form}}" for name, form in columns.values()),
-        ]
-        for label, experiment in SAME_NETWORKS.items()
+        [label, *(f"{Measure(audited, name, **run):{form}}" for name, form in columns.values())]
+        for label, run in SAME_NETWORKS.items()
     )
     return _table(["Censoring", *columns], rows)
 

@@ -7,13 +7,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from chainer_acvae import datasets, methods
+from chainer_acvae import methods
+from chainer_acvae.data import load as load_data
 from chainer_acvae.experiments.claims import Measure
 from chainer_acvae.experiments.grid import read_grid
 from chainer_acvae.experiments.results import Result, matching
 from chainer_acvae.figures.grids import SIDE, grid_figure, sample_grid, transfer_grid
 from chainer_acvae.figures.leakage import draw_tsne
-from chainer_acvae.model import Model, load
+from chainer_acvae.inference.model import Model, load
 from chainer_acvae.training.folder import RunFolder
 
 MARKERS = {"full": "o", "partial": "^", "basic": "s"}
@@ -30,21 +31,14 @@ class Picture(NamedTuple):
 
 
 def draw_all(results: Sequence[Result]) -> Iterator[Picture]:
-    test = datasets.load(methods.configure()).test
+    test = load_data(methods.configure()).test
 
     def transfer(model: Model) -> np.ndarray:
         return transfer_grid(model, test)
 
-    conditioned = [
-        {"cond": c, **w} for c in ("partial", "full") for w in ({}, {"lambda_": 20}, {"gamma": 8})
-    ]
-    weights: list[dict[str, Any]] = [
-        {"lambda_": 100},
-        {"lambda_": 50},
-        {},
-        {"gamma": 50},
-        {"gamma": 20},
-    ]
+    weights: list[dict[str, Any]] = [{}, {"lambda_": 20}, {"gamma": 8}]
+    conditioned = [{"cond": cond, **weight} for cond in ("partial", "full") for weight in weights]
+    weights = [{"lambda_": 100}, {"lambda_": 50}, {}, {"gamma": 50}, {"gamma": 20}]
     basic = [{"cond": "basic", **weight} for weight in weights]
     examples = [("test images", test.x[: SIDE**2].reshape(SIDE, SIDE, 28, 28))]
 
@@ -55,9 +49,8 @@ def draw_all(results: Sequence[Result]) -> Iterator[Picture]:
     yield Picture("moyer-1.png", _leak_by_depth(results))
     yield _tsne(results)
     # Moyer's Figure 3 has the test images down the left, not along the top.
-    yield _grids(
-        "moyer-3.png", results, [{"method": "invariant"}], lambda m: transfer(m).swapaxes(0, 1)
-    )
+    invariant = [{"method": "invariant"}]
+    yield _grids("moyer-3.png", results, invariant, lambda model: transfer(model).swapaxes(0, 1))
 
 
 def _first_run(results: Sequence[Result], **experiment: Any) -> Result | None:
@@ -80,9 +73,7 @@ def _grids(
             title = f"{experiment['cond']}, {''.join(weights) or 'baseline'}"
         panels.append((title, draw(load(run.folder)) if run and run.folder else None))
     if len(panels) > 1:
-        panels = [
-            (f"({a}) {title}", grid) for a, (title, grid) in zip("abcdef", panels, strict=True)
-        ]
+        panels = [(f"({a}) {name}", grid) for a, (name, grid) in zip("abcdef", panels, strict=True)]
     figure = grid_figure(panels, columns=min(3, len(panels)))
     return Picture(name, figure, any(run and not run.folder for run in runs))
 
@@ -100,15 +91,11 @@ def _trade_off(results: Sequence[Result]) -> Figure:
             for weight, (symbol, colour, style) in CURVES.items():
                 points = {}
                 for value in sorted({getattr(c, weight) for c in planned if c.cond == cond}):
-                    x, y = (
-                        Measure(results, n, cond=cond, **{weight: value}) for n in (leak, "elbo")
-                    )
-                    if x:
-                        points[value] = x.mean, y.mean
-                if points:
-                    axes.plot(
-                        *np.transpose(list(points.values())), color=colour, ls=style, marker=marker
-                    )
+                    run = {"cond": cond, weight: value}
+                    if x := Measure(results, leak, **run):
+                        points[value] = x.mean, Measure(results, "elbo", **run).mean
+                xy = np.reshape(list(points.values()), (-1, 2)).T
+                axes.plot(*xy, color=colour, ls=style, marker=marker)
                 for value, point in points.items():
                     if value == getattr(methods.configure(), weight):
                         axes.plot(*point, color="black", marker=marker, zorder=3)
@@ -119,9 +106,7 @@ def _trade_off(results: Sequence[Result]) -> Figure:
         axes.margins(x=0.08)
         axes.label_outer()
         axes.grid(alpha=0.3)
-    legend = [
-        Line2D([], [], color="black", ls="", marker=m, label=cond) for cond, m in MARKERS.items()
-    ]
+    legend = [Line2D([], [], color="k", ls="", marker=m, label=cond) for cond, m in MARKERS.items()]
     for label, (_, colour, style) in zip(("adversarial", "KL"), CURVES.values(), strict=True):
         legend.append(Line2D([], [], color=colour, ls=style, label=f"{label} censoring"))
     figure.legend(handles=legend, loc="outside upper center", ncols=5)
@@ -145,23 +130,12 @@ def _leak_by_depth(results: Sequence[Result]) -> Figure:
             else:
                 axes.text(place, 0.75, "not run", ha="center", color="grey")
         axes.set_xticks(range(3), MOYER_METHODS.values())
-        axes.set(
-            title=data.capitalize(),
-            ylabel="adversary's accuracy",
-            xlim=(-0.5, 2.5),
-            ylim=(0.5, 1.01),
-        )
-    legend = [
-        Line2D([], [], color=c, lw=7, label=label)
-        for c, label in zip(colours, bars.values(), strict=True)
-    ]
-    legend.append(Line2D([], [], color="black", ls="--", lw=1, label="majority share"))
-    figure.legend(
-        handles=legend,
-        loc="outside lower center",
-        ncols=3,
-        title="On sampled codes; a dot per seed",
-    )
+        axes.set(title=data.capitalize(), ylabel="adversary's accuracy")
+        axes.set(xlim=(-0.5, 2.5), ylim=(0.5, 1.01))
+    legend = [Line2D([], [], color=colour, lw=7) for colour in colours]
+    legend.append(Line2D([], [], color="black", ls="--", lw=1))
+    labels, title = [*bars.values(), "majority share"], "On sampled codes; a dot per seed"
+    figure.legend(legend, labels, loc="outside lower center", ncols=3, title=title)
     return figure
 
 

@@ -1,6 +1,6 @@
 """The figures that the papers state."""
 
-from chainer_acvae.config import Config
+from chainer_acvae.core import Config
 
 # Wang et al., section 3.3: the co-trained adversary's accuracy without censoring.
 WANG_BASELINES = {"basic": 0.971, "partial": 0.841, "full": 0.751}

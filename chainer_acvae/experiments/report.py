@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from chainer_acvae import figures
-from chainer_acvae.errors import AcvaeError
+from chainer_acvae.core import AcvaeError
+from chainer_acvae.core.storage import write_atomically
 from chainer_acvae.experiments import page, pictures, results
-from chainer_acvae.storage import write_atomically
 
 
 def write_report(folders: Sequence[Path], out: Path) -> tuple[Path, int]:

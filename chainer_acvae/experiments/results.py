@@ -8,20 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from chainer_acvae import methods, storage
-from chainer_acvae.config import SETTINGS, Config
-from chainer_acvae.errors import AcvaeError
+from chainer_acvae import methods
+from chainer_acvae.core import SETTINGS, AcvaeError, Config, refusing, storage
 from chainer_acvae.training.folder import RunFolder, run_name
+from chainer_acvae.training.metrics import METRICS
 
-METRICS = (
-    "elbo",
-    "kl",
-    "adversary_accuracy",
-    "adversary_r2",
-    "mutual_information",
-    "prediction_accuracy",
-    "prediction_r2",
-)
 # From audit.json. paperN is the paper's adversary of depth N, on sampled codes unless it says mean.
 AUDIT = (
     "majority_share",
@@ -29,14 +20,11 @@ AUDIT = (
     *(f"paper{depth}_accuracy" for depth in range(4)),
     "paper3_auc",
     "paper3_mean_accuracy",
-    *(
-        f"{codes}_{score}"
-        for codes in ("sampled", "mean", "raw")
-        for score in ("accuracy", "auc", "r2")
-    ),
+    *(f"{on}_{score}" for on in ("sampled", "mean", "raw") for score in ("accuracy", "auc", "r2")),
 )
 ENVIRONMENT = ("chainer_acvae", "python", "chainer", "numpy", "blas", "blas_kernel", "cpu", "gpu")
-COLUMNS = (*SETTINGS, *METRICS, *AUDIT, "weights_sha256", *ENVIRONMENT, "format_version")
+SCORES = sorted(METRICS, key=lambda name: name.startswith("prediction"))  # in the released order
+COLUMNS = (*SETTINGS, *SCORES, *AUDIT, "weights_sha256", *ENVIRONMENT, "format_version")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -55,9 +43,7 @@ def collect(folders: Iterable[Path]) -> list[Result]:
         if not folder.is_dir():
             raise AcvaeError(f"there is no folder {folder}")
         results = read_table(folder / "runs.csv") if (folder / "runs.csv").is_file() else []
-        results += filter(
-            None, (_read_run(file.parent) for file in sorted(folder.rglob("log.jsonl")))
-        )
+        results += filter(None, (_read_run(f.parent) for f in sorted(folder.rglob("log.jsonl"))))
         found |= {(run_name(r.config), r.config.data, r.config.epochs): r for r in results}
     return [found[key] for key in sorted(found)]
 
@@ -65,12 +51,8 @@ def collect(folders: Iterable[Path]) -> list[Result]:
 def matching(results: Sequence[Result], **options: Any) -> list[Result]:
     """The runs of exactly this experiment, at its full length, whatever their seed."""
     wanted = methods.configure(**options)
-    return [
-        result
-        for result in results
-        if result.config.epochs == wanted.epochs
-        and set(wanted.differences(result.config)) <= {"seed"}
-    ]
+    whole = [result for result in results if result.config.epochs == wanted.epochs]
+    return [result for result in whole if set(wanted.differences(result.config)) <= {"seed"}]
 
 
 def write_table(path: Path, results: Sequence[Result]) -> None:
@@ -85,13 +67,10 @@ def write_table(path: Path, results: Sequence[Result]) -> None:
 
 
 def read_table(path: Path) -> list[Result]:
-    try:
+    causes = KeyError, ValueError, TypeError, csv.Error
+    with refusing(f"{path} is not a table as acvae report writes it", *causes):
         with path.open(encoding="utf-8-sig", newline="") as file:
             return [_from_row(path, row) for row in csv.DictReader(file) if any(row.values())]
-    except AcvaeError:
-        raise
-    except (KeyError, ValueError, TypeError, csv.Error) as error:
-        raise AcvaeError(f"{path} is not a table as acvae report writes it: {error!r}") from error
 
 
 def _to_cell(value: Any) -> str:
@@ -103,9 +82,7 @@ def _to_cell(value: Any) -> str:
 
 def _from_row(path: Path, row: dict[str, str]) -> Result:
     storage.check_version(path, int(row["format_version"]))
-    cells = {
-        column: cell.removeprefix("'") for column, cell in row.items() if cell and column in COLUMNS
-    }
+    cells = {name: cell.removeprefix("'") for name, cell in row.items() if cell and name in COLUMNS}
 
     def setting(column: str) -> Any:
         is_text = column != "threads" and isinstance(getattr(Config, SETTINGS[column]), str | None)
@@ -127,12 +104,9 @@ def _read_run(path: Path) -> Result | None:
     figures = {name: last[name] for name in METRICS if name in last}
     if audit := folder.read_audit():
         figures |= _audit_figures(audit)
-    labels = {
-        name: manifest.environment[name] for name in ENVIRONMENT if name in manifest.environment
-    }
-    return Result(
-        manifest.config, figures, labels | {"weights_sha256": last["weights_sha256"]}, path
-    )
+    labels = {name: value for name, value in manifest.environment.items() if name in ENVIRONMENT}
+    labels["weights_sha256"] = last["weights_sha256"]
+    return Result(manifest.config, figures, labels, path)
 
 
 def _audit_figures(audit: dict[str, Any]) -> dict[str, float]:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from chainer_acvae.devices import usable_gpus
-from chainer_acvae.errors import AcvaeError
+from chainer_acvae.core import AcvaeError
+from chainer_acvae.core.devices import usable_gpus
 from chainer_acvae.experiments.grid import Job
 from chainer_acvae.experiments.worker import run_in_process
 

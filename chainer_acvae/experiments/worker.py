@@ -1,5 +1,6 @@
 """One run of a sweep, in a process of its own: if it dies, nothing else does."""
 
+import contextlib
 import dataclasses
 import json
 import math
@@ -10,13 +11,11 @@ import threading
 import time
 from pathlib import Path
 
-from chainer_acvae.config import Config
-from chainer_acvae.errors import AcvaeError
+from chainer_acvae.core import AcvaeError, Config
 from chainer_acvae.experiments.grid import Job
-from chainer_acvae.model import Model
+from chainer_acvae.experiments.single import train_and_draw
 from chainer_acvae.training.folder import RunFolder
-from chainer_acvae.training.loop import Record
-from chainer_acvae.training.run import Observer, run
+from chainer_acvae.training.loop import Observer, Record
 
 
 def is_finished(job: Job, path: Path) -> bool:
@@ -34,18 +33,13 @@ def is_finished(job: Job, path: Path) -> bool:
 
 def run_in_process(job: Job, path: Path, seconds: float = math.inf) -> None:
     """Start or resume the job. It pauses at the first epoch's end after `seconds`."""
-    request = {
-        "config": job.config.to_json(),
-        "audit": job.audit,
-        "out": str(path),
-        "seconds": seconds,
-    }
+    request = json.dumps([job.config.to_json(), job.audit, str(path), seconds])
     # The child must import this copy of the package, installed or not.
     search = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     threads = str(job.config.threads)
     limits = {"OPENBLAS_NUM_THREADS": threads, "OMP_NUM_THREADS": threads}
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, json.dumps(request)],
+        [sys.executable, "-P", "-m", __name__, request],
         env=os.environ | limits | {"PYTHONPATH": os.pathsep.join(search)},
         stdin=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -73,15 +67,11 @@ class _Timer(Observer):
             raise _Paused
 
 
-def _work(config: Config, audit: bool, out: Path, seconds: float) -> None:
-    from chainer_acvae.evaluation.audit import audit_run
-    from chainer_acvae.figures.run import draw_run
-
-    _, training = run(out, dataclasses.asdict(config), True, _Timer(seconds, config.epochs))
-    model = Model(training.method, training.dataset.schema)
-    draw_run(out, model, training.dataset.test, training.history)
+def _work(config: Config, audit: bool, out: str, seconds: float) -> None:
+    train_and_draw(out, dataclasses.asdict(config), True, _Timer(seconds, config.epochs))
     if audit:
-        del model, training
+        from chainer_acvae.experiments.auditing import audit_run
+
         audit_run(out)
 
 
@@ -92,12 +82,9 @@ def _exit_with_parent() -> None:
 
 if __name__ == "__main__":
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    asked = json.loads(sys.argv[1])
+    settings, *rest = json.loads(sys.argv[1])
     try:
-        _work(
-            Config.from_json(asked["config"]), asked["audit"], Path(asked["out"]), asked["seconds"]
-        )
-    except _Paused:
-        pass
+        with contextlib.suppress(_Paused):
+            _work(Config.from_json(settings), *rest)
     except (AcvaeError, OSError) as error:
         sys.exit(" ".join(str(error).split()))

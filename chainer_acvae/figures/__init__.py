@@ -5,8 +5,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from chainer_acvae.errors import AcvaeError
-from chainer_acvae.storage import write_atomically
+from chainer_acvae.core import AcvaeError
+from chainer_acvae.core.storage import write_atomically
 
 FORMATS = (".png", ".pdf", ".svg")
 

@@ -5,11 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from chainer_acvae.datasets import Split
-from chainer_acvae.errors import AcvaeError
+from chainer_acvae.core import AcvaeError, stream
+from chainer_acvae.data import Split
 from chainer_acvae.figures import plain
-from chainer_acvae.model import Model
-from chainer_acvae.streams import stream
+from chainer_acvae.inference.model import Model
 
 SIDE = 10  # a grid shows at most this many styles, and this many nuisance values
 
@@ -21,7 +20,7 @@ def transfer_grid(model: Model, test: Split, seed: int = 0) -> np.ndarray:
     """
     _require_images(model)
     order = stream(seed, "examples").permutation(len(test))
-    if model.method.layouts.s.categorical:
+    if not model.schema.nuisance.continuous:
         order = order[np.unique(test.s[order, 0], return_index=True)[1]]
     examples = test[order[:SIDE]]
     z = model.codes(examples.x, examples.s, seed=seed)

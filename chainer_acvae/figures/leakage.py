@@ -8,16 +8,11 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from chainer_acvae.audit.table import HEADINGS
 from chainer_acvae.figures import plain
 
 Audit = Mapping[str, Any]
 
-SCORES = {
-    "accuracy": "accuracy",
-    "balanced_accuracy": "balanced accuracy",
-    "auc": "AUC",
-    "r2": "R²",
-}
 PROTOCOLS = {
     "paper": ("paper: absolute error", "tab:blue", -0.07),
     "strict": ("strict protocol", "tab:orange", 0.07),
@@ -50,7 +45,7 @@ def draw_depth(axes: Axes, audit: Audit, codes: str = "sampled", score: str = "a
         axes.axhline(chance, color="black", ls="-.", lw=1, label="guessing")
     axes.set_xticks(range(6), ["0", "1", "2", "3", "2 × 256", "trees"])
     axes.set_xlabel("hidden layers of 64, then the other adversaries")
-    axes.set_ylabel(f"adversary's {SCORES[score]}")
+    axes.set_ylabel(f"adversary's {HEADINGS[score]}")
     axes.set_title(audit["codes"][codes].capitalize(), fontsize=10)
     axes.grid(alpha=0.3)
 

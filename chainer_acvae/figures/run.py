@@ -6,21 +6,11 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from chainer_acvae.datasets import Split
+from chainer_acvae.data import Split
 from chainer_acvae.figures import save
 from chainer_acvae.figures.grids import grid_figure, sample_grid, transfer_grid
-from chainer_acvae.model import Model
-
-CURVES = {
-    "train_loss": "Training loss",
-    "elbo": "ELBO (nats)",
-    "kl": "KL to the prior (nats)",
-    "prediction_accuracy": "Prediction accuracy",
-    "prediction_r2": "Prediction R²",
-    "adversary_accuracy": "Co-trained adversary's accuracy",
-    "adversary_r2": "Co-trained adversary's R²",
-    "mutual_information": "H(s) − cross-entropy (nats)",
-}
+from chainer_acvae.inference.model import Model
+from chainer_acvae.training.metrics import METRICS
 
 
 def draw_run(folder: Path, model: Model, test: Split, history: list[dict[str, Any]]) -> list[Path]:
@@ -49,14 +39,17 @@ def sample_figure(model: Model, seed: int = 0) -> Figure:
 
 
 def curves(history: list[dict[str, Any]], held_out: str) -> Figure:
-    names = [name for name in CURVES if name in history[-1]]
+    titles = {"train_loss": "training loss"} | {n: full for n, (_, full, _) in METRICS.items()}
+    names = [name for name in titles if name in history[-1]]
     figure = Figure((3.2 * len(names), 3.1), layout="constrained")
     epochs = [record["epoch"] for record in history]
     for axes, name in zip(figure.subplots(1, len(names)), names, strict=True):
         axes.plot(epochs, [record[name] for record in history], marker=".", markersize=3)
-        axes.set_title(CURVES[name], fontsize=10)
+        axes.set_title(titles[name], fontsize=10)
         axes.set_xlabel("epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, nbins=5))
         axes.grid(alpha=0.3)
-    figure.suptitle(f"All but the training loss are measured on the {held_out} set", fontsize=9)
+    figure.suptitle(
+        f"On the {held_out} set, but for the loss; the adversary is co-trained", fontsize=9
+    )
     return figure

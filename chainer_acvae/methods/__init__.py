@@ -2,15 +2,14 @@
 
 from typing import Any
 
-from chainer_acvae.config import SETTINGS, WEIGHTS, Config, flag
-from chainer_acvae.errors import AcvaeError
-from chainer_acvae.layout import Layouts
+from chainer_acvae.core import SETTINGS, WEIGHTS, AcvaeError, Config, flag
 from chainer_acvae.methods.base import Batch, Method
 from chainer_acvae.methods.censored import Censored
 from chainer_acvae.methods.invariant import Invariant
 from chainer_acvae.methods.vfae import VFAE
 from chainer_acvae.methods.vib import VIB
 from chainer_acvae.methods.xie import Xie
+from chainer_acvae.nn import Layouts
 
 __all__ = ["METHODS", "Batch", "Method", "build", "configure"]
 
@@ -35,15 +34,8 @@ def configure(**options: Any) -> Config:
         raise AcvaeError(f"there is no setting {unknown[0]!r}; there are {', '.join(SETTINGS)}")
     given = Config(**options)
     method = _method(given.method)
-    config = Config(
-        **{
-            "cond": method.conditionings[0],
-            **method.defaults,
-            **DATA_PRESETS.get(given.data, {}),
-            **method.presets.get(given.data, {}),
-            **options,
-        }
-    )
+    presets = {**DATA_PRESETS.get(given.data, {}), **method.presets.get(given.data, {})}
+    config = Config(**{"cond": method.conditionings[0], **method.defaults, **presets, **options})
     if config.cond not in method.conditionings:
         allowed = " or ".join(method.conditionings)
         raise AcvaeError(f"--method {config.method} takes --cond {allowed}, not {config.cond}")

@@ -1,41 +1,27 @@
-"""What the methods share: their networks, their optimisers and the co-trained adversary."""
+"""What the methods share: their networks, the one forward pass, and the players' turns."""
 
+import contextlib
+import functools
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-from chainer_acvae import losses
-from chainer_acvae.compat import chainer
-from chainer_acvae.config import Config
-from chainer_acvae.devices import Array, array_module, chainer_device
-from chainer_acvae.engine import Engine, Loss, Objective, Value
-from chainer_acvae.errors import AcvaeError
-from chainer_acvae.layout import Layouts
-from chainer_acvae.networks import MLP, Networks
-from chainer_acvae.streams import stream
-
-
-@dataclass(frozen=True)
-class Batch:
-    """B rows of features, with standard normal noise of shape (draws, k, B, latent)."""
-
-    x: Array
-    s: Array
-    y: Array | None
-    noise: Array
-
-    def tiled(self, rows: Array) -> Array:
-        """`rows` once for each of the k samples, to match the k·B codes."""
-        k = self.noise.shape[1]
-        return rows if k == 1 else array_module(rows).tile(rows, (k, 1))
+from chainer_acvae.core import AcvaeError, Config, chainer, stream
+from chainer_acvae.core.devices import Array, chainer_device
+from chainer_acvae.engines.kernels.arrays import FusedKernels
+from chainer_acvae.engines.stock import StockEngine
+from chainer_acvae.engines.tape import Tape
+from chainer_acvae.methods.rehearsal import objection
+from chainer_acvae.nn import MLP, Batch, Layouts, Networks, Variable, using_engine
+from chainer_acvae.nn.losses import nll, sample
 
 
 class Method(ABC):
-    """A method's networks and one training step. A subclass gives `objective`."""
+    """A method's networks and one training step. A subclass gives `loss`."""
 
     conditionings: ClassVar[tuple[str, ...]]
-    weights: ClassVar[tuple[str, ...]]  # the settings that its objective reads
+    weights: ClassVar[tuple[str, ...]]  # the settings that its loss reads
     defaults: ClassVar[Mapping[str, Any]] = {}
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # by shipped data set
     noise_draws: ClassVar[int] = 1  # 0 for a deterministic encoder
@@ -74,41 +60,59 @@ class Method(ABC):
 
     def players(self) -> dict[str, list[str]]:
         """The networks that each optimiser updates."""
-        main = [name for name in self.nets if name != "adversary"]
-        return {"main": main, "adversary": ["adversary"]}
+        return {"main": [n for n in self.nets if n != "adversary"], "adversary": ["adversary"]}
 
     @abstractmethod
-    def objective(self, ops: Engine, batch: Batch) -> tuple[Objective, Value]:
-        """The terms that the main optimiser minimises, and the codes z that they use."""
+    def loss(self, batch: Batch, posterior: Variable, z: Variable) -> Variable:
+        """What the main optimiser minimises."""
 
-    def update(self, ops: Engine, batch: Batch) -> dict[str, Loss]:
+    def update(self, batch: Batch) -> None:
         """The main networks move first; then the adversary, on the same codes, detached."""
-        objective, z = self.objective(ops, batch)
-        main = ops.minimize(self.optimizers["main"], objective)
-        cross_entropy = self.adversary_nll(ops, batch, z.array)
-        adversary = ops.minimize(self.optimizers["adversary"], [(1.0, cross_entropy)])
-        return {"loss": main, "adversary_loss": adversary}
+        posterior, z = self.encode(batch.x, batch.s, batch.noise)
+        self.minimize("main", self.loss(batch, posterior, z))
+        self.minimize("adversary", self.adversary_nll(batch, z.array))
 
-    def encoder_inputs(self, x: Array, s: Array) -> tuple[Array, ...]:
-        return (x, s) if self.encoder_takes_s else (x,)
+    def minimize(self, player: str, loss: Variable) -> None:
+        self.engine.minimize(self.optimizers[player], loss)
+        chainer.report({"loss" if player == "main" else f"{player}_loss": loss})
 
-    def decoder_inputs(self, z: Value, s: Array) -> tuple[Value, ...]:
-        return (z, s) if self.decoder_takes_s else (z,)
+    def encode(self, x: Array, s: Array, noise: Array) -> tuple[Variable, Variable]:
+        """The posterior's [mean | ln_var] and k samples from it; with no draws, it twice."""
+        posterior = self.nets["encoder"](x, s) if self.encoder_takes_s else self.nets["encoder"](x)
+        return posterior, sample(posterior, noise=noise[0]) if len(noise) else posterior
 
-    def encode(self, ops: Engine, batch: Batch) -> tuple[Value, Value]:
-        """The posterior's [mean | ln_var], and k samples from it."""
-        posterior = ops.mlp(self.nets["encoder"], *self.encoder_inputs(batch.x, batch.s))
-        return posterior, ops.sample("z", posterior, batch.noise[0])
+    def decode(self, z: Variable, s: Array) -> Variable:
+        return self.nets["decoder"](z, s) if self.decoder_takes_s else self.nets["decoder"](z)
 
-    def reconstruction_nll(self, ops: Engine, batch: Batch, z: Value) -> Value:
-        outputs = ops.mlp(self.nets["decoder"], *self.decoder_inputs(z, batch.tiled(batch.s)))
-        x = batch.tiled(batch.x)
-        return ops.term("nll", losses.nll, outputs, observed=x, layout=self.layouts.x)
+    def reconstruction_nll(self, batch: Batch, z: Variable) -> Variable:
+        outputs = self.decode(z, batch.tiled(batch.s))
+        return nll(outputs, observed=batch.tiled(batch.x), layout=self.layouts.x)
 
-    def adversary_nll(self, ops: Engine, batch: Batch, z: Value | Array) -> Value:
-        outputs, s = ops.mlp(self.nets["adversary"], z), batch.tiled(batch.s)
-        return ops.term("adversary_nll", losses.nll, outputs, observed=s, layout=self.layouts.s)
+    def adversary_nll(self, batch: Batch, z: Variable) -> Variable:
+        return nll(self.nets["adversary"](z), observed=batch.tiled(batch.s), layout=self.layouts.s)
 
-    def prediction_nll(self, ops: Engine, batch: Batch, z: Value) -> Value:
-        outputs, y = ops.mlp(self.nets["predictor"], z), batch.tiled(batch.y)
-        return ops.term("prediction_nll", losses.nll, outputs, observed=y, layout=self.layouts.y)
+    def prediction_nll(self, batch: Batch, z: Variable) -> Variable:
+        return nll(self.nets["predictor"](z), observed=batch.tiled(batch.y), layout=self.layouts.y)
+
+    @functools.cached_property
+    def engine(self) -> Any:
+        """The one that was asked for, unless its results would not be stock Chainer's."""
+        if self.config.engine == "stock":
+            return StockEngine()
+        if reason := objection(self):
+            warnings.warn(f"Using the stock engine: {reason}.", stacklevel=1)
+            return StockEngine()
+        return Tape(FusedKernels(self.device.xp))
+
+    def step(self, batch: Batch) -> dict[str, Any]:
+        """`update` on the engine. Gives what it passed to `chainer.report`."""
+        reported: dict[str, Any] = {}
+        with using_engine(self.engine), chainer.Reporter().scope(reported):
+            self.update(batch)
+        return reported
+
+    @contextlib.contextmanager
+    def inferring(self) -> Iterator[None]:
+        device, measuring = chainer.using_device(self.device), chainer.using_config("train", False)
+        with using_engine(self.engine), device, measuring, chainer.no_backprop_mode():
+            yield

@@ -1,8 +1,8 @@
 """Wang et al.: the conditional VAE with adversarial censoring or KL censoring."""
 
-from chainer_acvae import losses
-from chainer_acvae.engine import Engine, Objective, Value
 from chainer_acvae.methods.base import Batch, Method
+from chainer_acvae.nn import Variable
+from chainer_acvae.nn.losses import prior_kl
 
 
 class Censored(Method):
@@ -10,13 +10,8 @@ class Censored(Method):
     weights = ("lambda_", "gamma")
     has_prior = True
 
-    def objective(self, ops: Engine, batch: Batch) -> tuple[Objective, Value]:
+    def loss(self, batch: Batch, posterior: Variable, z: Variable) -> Variable:
         """Eq. 6 with the KL weight of Eq. 7, negated: γ·KL + NLL − λ·cross-entropy."""
-        posterior, z = self.encode(ops, batch)
-        terms = [
-            (self.config.gamma, ops.term("kl", losses.prior_kl, posterior)),
-            (1.0, self.reconstruction_nll(ops, batch, z)),
-        ]
-        if self.config.lambda_:
-            terms.append((-self.config.lambda_, self.adversary_nll(ops, batch, z)))
-        return terms, z
+        gamma, lambda_ = self.config.gamma, self.config.lambda_
+        loss = gamma * prior_kl(posterior) + self.reconstruction_nll(batch, z)
+        return loss - lambda_ * self.adversary_nll(batch, z) if lambda_ else loss

@@ -1,11 +1,9 @@
 """Louizos et al.: the variational fair autoencoder, a baseline of Moyer et al."""
 
-from chainer_acvae import losses
-from chainer_acvae.config import Config
-from chainer_acvae.engine import Engine, Objective, Value
-from chainer_acvae.errors import AcvaeError
-from chainer_acvae.layout import Layouts
+from chainer_acvae.core import AcvaeError, Config
 from chainer_acvae.methods.base import Batch, Method
+from chainer_acvae.nn import Layouts, Variable
+from chainer_acvae.nn.losses import conditional_kl, mmd, prior_kl, sample, scale_gradient
 
 
 class VFAE(Method):
@@ -30,18 +28,14 @@ class VFAE(Method):
             "predictor": [latent, y.outputs],
         }
 
-    def objective(self, ops: Engine, batch: Batch) -> tuple[Objective, Value]:
-        """The negated two-layer bound, + α·(−log q(y|z1)) + λ·MMD. The code z is z1."""
-        y, s = batch.tiled(batch.y), batch.tiled(batch.s)
-        posterior, z = self.encode(ops, batch)
-        for_bound, for_penalties = ops.branch(z), ops.branch(z)
-        posterior2 = ops.mlp(self.nets["encoder2"], for_bound, y)
-        z2 = ops.sample("z2", posterior2, batch.noise[1].reshape(1, -1, self.config.latent))
-        prior = ops.mlp(self.nets["decoder2"], z2, y)
-        return [
-            (1.0, self.reconstruction_nll(ops, batch, for_bound)),
-            (1.0, ops.term("kl2", losses.prior_kl, posterior2)),
-            (1.0, ops.term("conditional_kl", losses.conditional_kl, posterior, prior)),
-            (self.config.alpha, self.prediction_nll(ops, batch, for_penalties)),
-            (self.config.lambda_, ops.term("mmd", losses.mmd, for_penalties, groups=s)),
-        ], z
+    def loss(self, batch: Batch, posterior: Variable, z: Variable) -> Variable:
+        """The negated two-layer bound, + α·(−log q(y|z1)) + λ·MMD."""
+        config, y, s = self.config, batch.tiled(batch.y), batch.tiled(batch.s)
+        z1 = scale_gradient(z, factor=1)  # the published bits sum the bound's gradients apart
+        posterior2 = self.nets["encoder2"](z1, y)
+        z2 = sample(posterior2, noise=batch.noise[1].reshape(1, -1, config.latent))
+        prior = self.nets["decoder2"](z2, y)
+        bound = self.reconstruction_nll(batch, z1) + prior_kl(posterior2)
+        bound += conditional_kl(posterior, prior)
+        loss = bound + config.alpha * self.prediction_nll(batch, z)
+        return loss + config.lambda_ * mmd(z, groups=s)

@@ -1,8 +1,8 @@
 """Moyer et al.: the supervised invariant information bottleneck."""
 
-from chainer_acvae import losses
-from chainer_acvae.engine import Engine, Objective, Value
 from chainer_acvae.methods.base import Batch, Method
+from chainer_acvae.nn import Variable
+from chainer_acvae.nn.losses import pairwise_kl
 
 
 class VIB(Method):
@@ -16,12 +16,8 @@ class VIB(Method):
         predictor = [self.config.latent, self.config.hidden, self.layouts.y.outputs]
         return super().sizes() | {"predictor": predictor}
 
-    def objective(self, ops: Engine, batch: Batch) -> tuple[Objective, Value]:
+    def loss(self, batch: Batch, posterior: Variable, z: Variable) -> Variable:
         """Eq. 31, negated: −log p(y|z) + (β + λ)·KL[q(z|x) ‖ q(z)] + λ·NLL."""
         beta, lambda_ = self.config.beta, self.config.lambda_
-        posterior, z = self.encode(ops, batch)
-        return [
-            (1.0, self.prediction_nll(ops, batch, z)),
-            (beta + lambda_, ops.term("pairwise_kl", losses.pairwise_kl, posterior)),
-            (lambda_, self.reconstruction_nll(ops, batch, z)),
-        ], z
+        bottleneck = self.prediction_nll(batch, z) + (beta + lambda_) * pairwise_kl(posterior)
+        return bottleneck + lambda_ * self.reconstruction_nll(batch, z)

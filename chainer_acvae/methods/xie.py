@@ -1,7 +1,8 @@
 """Xie et al.: adversarial feature learning by gradient reversal, a baseline of Moyer et al."""
 
-from chainer_acvae.engine import Engine, Loss, Objective, Value
 from chainer_acvae.methods.base import Batch, Method
+from chainer_acvae.nn import Variable
+from chainer_acvae.nn.losses import scale_gradient
 
 
 class Xie(Method):
@@ -23,14 +24,10 @@ class Xie(Method):
     def players(self) -> dict[str, list[str]]:
         return {"main": list(self.nets)}
 
-    def objective(self, ops: Engine, batch: Batch) -> tuple[Objective, Value]:
+    def loss(self, batch: Batch, posterior: Variable, z: Variable) -> Variable:
         """Both cross-entropies; the adversary's reaches the encoder multiplied by −λ."""
-        z = ops.mlp(self.nets["encoder"], *self.encoder_inputs(batch.x, batch.s))
-        return [
-            (1.0, self.prediction_nll(ops, batch, z)),
-            (1.0, self.adversary_nll(ops, batch, ops.reverse(z, self.config.lambda_))),
-        ], z
+        loss = self.prediction_nll(batch, z)
+        return loss + self.adversary_nll(batch, scale_gradient(z, factor=-self.config.lambda_))
 
-    def update(self, ops: Engine, batch: Batch) -> dict[str, Loss]:
-        objective, _ = self.objective(ops, batch)
-        return {"loss": ops.minimize(self.optimizers["main"], objective)}
+    def update(self, batch: Batch) -> None:
+        self.minimize("main", self.loss(batch, *self.encode(batch.x, batch.s, batch.noise)))

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_info
 
-import chainer_acvae
-from chainer_acvae.compat import chainer, cuda
-from chainer_acvae.config import Config
-from chainer_acvae.devices import resolve_device
+from chainer_acvae.core import Config, __version__
+from chainer_acvae.core.compat import chainer, cuda
+from chainer_acvae.core.devices import resolve_device
 
 
 def resolve(config: Config) -> Config:
@@ -26,7 +25,7 @@ def describe(config: Config) -> dict[str, Any]:
     build = np.show_config(mode="dicts")
     library = build["Build Dependencies"]["blas"]
     environment = {
-        "chainer_acvae": chainer_acvae.__version__,
+        "chainer_acvae": __version__,
         "python": platform.python_version(),
         "chainer": chainer.__version__,
         "numpy": np.__version__,

@@ -14,10 +14,8 @@ from typing import Any
 
 import filelock
 
-from chainer_acvae import methods, storage
-from chainer_acvae.config import WEIGHTS, Config, flag
-from chainer_acvae.errors import AcvaeError
-from chainer_acvae.model import Model
+from chainer_acvae import methods
+from chainer_acvae.core import WEIGHTS, AcvaeError, Config, flag, refusing, storage
 from chainer_acvae.training.loop import Record, Training
 
 RESULTS = ("snapshot.h5", "model.h5", "log.jsonl", "metrics.json")
@@ -76,16 +74,9 @@ class RunFolder:
             yield
 
     def write_manifest(self, manifest: Manifest) -> None:
-        storage.write_json(
-            self.config,
-            {
-                "format_version": storage.FORMAT_VERSION,
-                **manifest.config.to_json(),
-                "data_sha256": manifest.data_sha256,
-                "environment": manifest.environment,
-                "moves": manifest.moves,
-            },
-        )
+        facts = vars(manifest).copy()
+        settings = {"format_version": storage.FORMAT_VERSION, **facts.pop("config").to_json()}
+        storage.write_json(self.config, settings | facts)
 
     def read_manifest(self) -> Manifest:
         if not self.config.is_file():
@@ -94,16 +85,14 @@ class RunFolder:
         try:
             rest = stored["data_sha256"], dict(stored["environment"]), tuple(stored["moves"])
             return Manifest(Config.from_json(stored), *rest)
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError) as error:  # a refused setting among them
             raise AcvaeError(f"{self.config} is damaged: {error}") from error
 
     def read_log(self) -> list[Record]:
         if not self.log.is_file():
             raise AcvaeError(f"the run in {self.path} has not finished an epoch")
-        try:
+        with refusing(f"{self.log} is damaged", ValueError, TypeError):
             log = [dict(json.loads(line)) for line in self.log.read_bytes().splitlines()]
-        except (ValueError, TypeError) as error:
-            raise AcvaeError(f"{self.log} is damaged: {error}") from error
         if not log or [record.get("epoch") for record in log] != list(range(1, len(log) + 1)):
             raise AcvaeError(f"{self.log} is damaged: its epochs do not count up from 1")
         return log
@@ -125,7 +114,7 @@ class RunFolder:
         self.publish(training)
 
     def publish(self, training: Training) -> None:
-        Model(training.method, training.dataset.schema).save(self.model)
+        training.model.save(self.model)
         lines = "".join(json.dumps(record) + "\n" for record in training.history)
         storage.write_atomically(self.log, lines.encode())
         storage.write_json(self.metrics, training.history[-1])
@@ -142,7 +131,5 @@ class RunFolder:
         if differing or details["data_sha256"] != data_sha256:
             what = ", ".join(differing) or "the data"
             raise AcvaeError(f"{self.snapshot} is from another run: it differs in {what}")
-        try:
+        with refusing(f"{self.snapshot} is damaged", KeyError, ValueError):
             training.restore(state, details["history"])
-        except (KeyError, ValueError) as error:
-            raise AcvaeError(f"{self.snapshot} is damaged: {error}") from error

@@ -3,21 +3,38 @@
 import math
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from chainer_acvae import methods
-from chainer_acvae.compat import chainer
-from chainer_acvae.config import Config
-from chainer_acvae.datasets import Dataset
-from chainer_acvae.errors import AcvaeError
-from chainer_acvae.evaluation.metrics import Evaluator
-from chainer_acvae.networks import weights_sha256
+from chainer_acvae.core import AcvaeError, Config, chainer
+from chainer_acvae.data import Dataset
+from chainer_acvae.inference.model import Model
+from chainer_acvae.nn import weights_sha256
+from chainer_acvae.training.metrics import Evaluator
 from chainer_acvae.training.updater import Updater
 
 Record: TypeAlias = dict[str, Any]  # a line of log.jsonl
+
+
+class Observer(chainer.training.Extension):
+    """An extension of the Trainer that is also told what precedes it. This one says nothing."""
+
+    def note(self, message: str) -> None: ...
+
+    def begin(self, training: "Training", folder: Path) -> None: ...
+
+    def step(self) -> None: ...
+
+    def epoch(self, record: Record) -> None: ...
+
+    def __call__(self, trainer: Any) -> None:
+        self.step()
+        if trainer.observation:
+            self.epoch(trainer.observation)
 
 
 class Training:
@@ -26,30 +43,29 @@ class Training:
     def __init__(self, config: Config, dataset: Dataset) -> None:
         self.config, self.dataset = config, dataset
         self.method = methods.build(config, dataset.schema.layouts)
+        self.model = Model(self.method, dataset.schema)
         self.updater = Updater(self.method, dataset.train)
         self.history: list[Record] = []
         self._evaluate = Evaluator(self.method, dataset.test)
 
-    def run(
-        self,
-        after_epoch: Callable[[Record], None] = lambda record: None,
-        after_step: Callable[[], object] = lambda: None,
-        until: Callable[[], bool] = lambda: False,
-    ) -> None:
-        """Train up to `config.epochs`, or to the first step at which `until` holds."""
+    def run(self, *extensions: Callable[[Any], object], until: Any = None) -> None:
+        """Train up to `config.epochs`, or to the first step at which `until()` holds.
 
-        def report(trainer: Any) -> None:
-            after_step()
+        Extensions run after each step. At an epoch's end, `trainer.observation` is its record.
+        """
+
+        def measure(trainer: Any) -> None:
             if self.updater.is_new_epoch:
                 self.history.append(self.record())
-                after_epoch(self.history[-1])
+                chainer.report(self.history[-1])
 
         def finished(trainer: Any) -> bool:
-            return self.updater.epoch >= self.config.epochs or until()
+            return self.updater.epoch >= self.config.epochs or bool(until and until())
 
         # Trainer insists on making a folder; this one exists, and nothing is written there.
         trainer = chainer.training.Trainer(self.updater, finished, out=os.curdir)
-        trainer.extend(report, trigger=lambda trainer: True)
+        for extension in (measure, *extensions):
+            trainer.extend(extension, trigger=lambda trainer: True)
         with (
             threadpool_limits(self.config.threads, "blas"),
             chainer.using_device(self.method.device),

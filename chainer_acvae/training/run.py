@@ -4,25 +4,13 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from chainer_acvae import datasets, methods
-from chainer_acvae.config import ADJUSTABLE, Config, flag
-from chainer_acvae.devices import NO_CUPY, gpu_problem
-from chainer_acvae.errors import AcvaeError
+from chainer_acvae import data, methods
+from chainer_acvae.core import AcvaeError
+from chainer_acvae.core.config import ADJUSTABLE, Config, flag
+from chainer_acvae.core.devices import NO_CUPY, gpu_problem
 from chainer_acvae.training import environment
 from chainer_acvae.training.folder import Manifest, RunFolder, run_name
-from chainer_acvae.training.loop import Diverged, Record, Training
-
-
-class Observer:
-    """Is told how a run goes. This one says nothing."""
-
-    def note(self, message: str) -> None: ...
-
-    def begin(self, training: Training, folder: RunFolder) -> None: ...
-
-    def step(self) -> None: ...
-
-    def epoch(self, record: Record) -> None: ...
+from chainer_acvae.training.loop import Diverged, Observer, Training
 
 
 def run(
@@ -45,7 +33,7 @@ def run(
     if config.device == "auto" and (problem := gpu_problem(0)) not in (None, NO_CUPY):
         observer.note(f"Not using a GPU: {problem}")
     config = environment.resolve(config)
-    dataset = datasets.load(config)
+    dataset = data.load(config)
     training = Training(config, dataset)
     manifest = Manifest(config, dataset.sha256(), environment.describe(config))
     with folder.locked():
@@ -57,13 +45,13 @@ def run(
         if training.history:
             folder.publish(training)
 
-        def after_epoch(record: Record) -> None:
-            folder.save(training, manifest.data_sha256)
-            observer.epoch(record)
+        def snapshot(trainer: Any) -> None:
+            if trainer.observation:
+                folder.save(training, manifest.data_sha256)
 
-        observer.begin(training, folder)
+        observer.begin(training, folder.path)
         try:
-            training.run(after_epoch, observer.step)
+            training.run(snapshot, observer)
         except Diverged as error:
             done = len(training.history)
             kept = f"{folder.path} keeps epoch {done}" if done else "no epoch had finished"

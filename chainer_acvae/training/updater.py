@@ -1,30 +1,17 @@
-"""Chainer's iterator and updater for every method, on either engine."""
+"""Chainer's iterator and updater for every method."""
 
-import importlib
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from chainer_acvae.batches import DeviceSplit
-from chainer_acvae.compat import chainer
-from chainer_acvae.datasets import Split
-from chainer_acvae.devices import Array
-from chainer_acvae.engine import Engine, StockEngine
-from chainer_acvae.fused.engine import FusedEngine
+from chainer_acvae.core import Array, chainer, stream
+from chainer_acvae.data import Split
 from chainer_acvae.methods import Batch, Method
-from chainer_acvae.streams import stream
+from chainer_acvae.training.batches import DeviceSplit
 
 # Training losses are read at every 20th batch of an epoch; an update does not need them.
 LOSS_INTERVAL = 20
-
-
-def choose_engine(method: Method) -> Engine:
-    if method.config.engine == "stock":
-        return StockEngine()
-    # Imported late: one needs CuPy, and the other takes a while to load Numba.
-    where = "cpu" if method.device.name == "@numpy" else "gpu"
-    return FusedEngine(method.device.xp, importlib.import_module(f"chainer_acvae.fused.{where}"))
 
 
 class EpochIterator(chainer.dataset.Iterator):
@@ -59,17 +46,17 @@ class Updater(chainer.training.StandardUpdater):
     def __init__(self, method: Method, split: Split) -> None:
         self.batches = EpochIterator(method, split)
         super().__init__(self.batches, method.optimizers, auto_new_epoch=False)
-        self._method, self._engine = method, choose_engine(method)
+        self._method = method
         self._losses: dict[str, list[Array]] = defaultdict(list)
 
     def update_core(self) -> None:
         read_losses = self.batches.step % LOSS_INTERVAL == 0
-        losses = self._method.update(self._engine, next(self.batches))
+        reported = self._method.step(next(self.batches))
         if read_losses:
-            for name, loss in losses.items():
-                self._losses[name].append(loss())
+            for name, loss in reported.items():
+                self._losses[name].append(getattr(loss, "array", loss))
 
     def take_losses(self) -> dict[str, float]:
-        """The mean of each loss since the last call. Only this waits for the device."""
+        """The mean of each reported figure since the last call. Only this waits for the device."""
         losses, self._losses = self._losses, defaultdict(list)
         return {name: sum(map(float, values)) / len(values) for name, values in losses.items()}

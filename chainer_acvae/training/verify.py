@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from chainer_acvae import datasets, storage
-from chainer_acvae.config import RANGES
-from chainer_acvae.errors import AcvaeError
-from chainer_acvae.networks import weights_sha256
+from chainer_acvae import data
+from chainer_acvae.core import AcvaeError, storage
+from chainer_acvae.core.config import RANGES
+from chainer_acvae.nn import weights_sha256
 from chainer_acvae.training import environment
 from chainer_acvae.training.folder import Manifest, RunFolder
-from chainer_acvae.training.loop import Record, Training
-from chainer_acvae.training.run import Observer
+from chainer_acvae.training.loop import Observer, Record, Training
 
 
 @dataclass(frozen=True)
@@ -39,15 +38,15 @@ def verify(
     began = {key: manifest.environment.get(key) for key in ("threads", "device")}
     config = manifest.config.replace(epochs=epochs or len(log), **began | where)
     config = environment.resolve(config)
-    training = Training(config, datasets.load(config))
+    training = Training(config, data.load(config))
     differences: list[str] = []
 
-    def compare(record: Record) -> None:
-        observer.epoch(record)
-        differences.extend(_record_differences(log[record["epoch"] - 1], record))
+    def compare(trainer: Any) -> None:
+        if record := trainer.observation:
+            differences.extend(_record_differences(log[record["epoch"] - 1], record))
 
-    observer.begin(training, folder)
-    training.run(compare, observer.step, until=lambda: bool(differences))
+    observer.begin(training, folder.path)
+    training.run(observer, compare, until=lambda: differences)
     epoch = len(training.history)
     if epoch == len(log):
         differences += _weight_differences(stored_weights, training.method.networks.weights())

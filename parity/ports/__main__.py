@@ -8,9 +8,9 @@ from types import ModuleType
 import numpy as np
 
 from parity import ParityError, case_names, load_case
+from parity.checking.selftest import FRAMEWORKS
 from parity.cli import Parser, guarded
 from parity.ports import saved_run
-from parity.selftest import FRAMEWORKS
 
 
 def answer(port: ModuleType, folder: Path) -> None:

@@ -9,12 +9,12 @@ from typing import Any
 import h5py
 import numpy as np
 
-from parity.cases import datasets
+from parity.cases.files import datasets
+from parity.cases.suite import PAPER
 from parity.errors import ParityError
 from parity.reference.operations import Array, Tensors
-from parity.suite import PAPER
 
-MNIST = Path(__file__).parents[2] / "chainer_acvae" / "datasets" / "data" / "mnist"
+MNIST = Path(__file__).parents[2] / "chainer_acvae" / "data" / "public" / "mnist"
 CODES_PER_BATCH = 250
 
 

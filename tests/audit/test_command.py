@@ -7,13 +7,17 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 
-from chainer_acvae import cli, storage
-from chainer_acvae.evaluation.audit import Pair, audit_run, features, run, training, trees
-from chainer_acvae.evaluation.saved import open_run
+from chainer_acvae import cli
+from chainer_acvae.audit import features, training, trees
+from chainer_acvae.audit import model as run
+from chainer_acvae.audit.rows import Pair
+from chainer_acvae.core import storage
+from chainer_acvae.experiments.auditing import FILES, audit_run
 from chainer_acvae.figures import leakage, save
-from chainer_acvae.layout import Layout
+from chainer_acvae.inference.model import Model
 from chainer_acvae.methods import METHODS
-from chainer_acvae.model import Model
+from chainer_acvae.nn.layout import Layout
+from chainer_acvae.training.saved import open_run
 
 AWKWARD = ["$\\frac{$", "_b"]
 
@@ -61,7 +65,7 @@ def test_the_command_prints_a_table_and_writes_its_files(vib, acvae, monkeypatch
     assert kinds == ["sampled"] * 10 + ["mean"] * 10 + ["raw"] * 3
     metrics = json.loads((vib / "metrics.json").read_text())
     assert audit["weights_sha256"] == metrics["weights_sha256"]
-    assert all((vib / name).read_bytes().startswith(b"\x89PNG") for name in run.FILES[1:])
+    assert all((vib / name).read_bytes().startswith(b"\x89PNG") for name in FILES[1:])
 
     model, dataset = open_run(vib)
     s, y = dataset.test.s[:, 0], dataset.test.y[:, 0]

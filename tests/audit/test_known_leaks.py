@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from chainer_acvae.errors import AcvaeError
-from chainer_acvae.evaluation.audit import Pair, audit_codes, training
-from chainer_acvae.evaluation.audit.rows import validation_rows
-from chainer_acvae.evaluation.audit.verdict import judge
+from chainer_acvae.audit import training
+from chainer_acvae.audit.attack import audit_codes
+from chainer_acvae.audit.rows import Pair, validation_rows
+from chainer_acvae.audit.verdict import judge
+from chainer_acvae.core.errors import AcvaeError
 
 ROWS = 2000
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from chainer_acvae.compat import F, L, chainer
-from chainer_acvae.evaluation.audit import training
-from chainer_acvae.evaluation.audit.network import Network, loss_and_gradient
-from chainer_acvae.evaluation.audit.rows import Task
+from chainer_acvae.audit import training
+from chainer_acvae.audit.network import Network, loss_and_gradient
+from chainer_acvae.audit.rows import Task
+from chainer_acvae.core.compat import F, L, chainer
 
 
 def stock_copy(network):

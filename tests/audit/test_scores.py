@@ -7,8 +7,12 @@ import pytest
 from scipy import special, stats
 from sklearn import metrics
 
-from chainer_acvae.evaluation.audit.predictor import predictor_scores, quartile_groups
-from chainer_acvae.evaluation.audit.scores import classification_scores, regression_scores
+from chainer_acvae.audit.scores import (
+    classification_scores,
+    predictor_scores,
+    quartile_groups,
+    regression_scores,
+)
 
 Z = stats.norm.ppf(0.975)
 

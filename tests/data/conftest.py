@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import chainer_acvae
-from chainer_acvae import datasets
-from chainer_acvae.config import Config
+from chainer_acvae import data as datasets
+from chainer_acvae.core.config import Config
 from chainer_acvae.training.loop import Training
 
 SMALL = {"epochs": 2, "hidden": 8, "latent": 3, "engine": "stock", "device": "cpu", "threads": 1}

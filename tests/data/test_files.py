@@ -11,10 +11,12 @@ import hypothesis.strategies as st
 import numpy as np
 import pytest
 
-from chainer_acvae import AcvaeError, datasets
-from chainer_acvae.config import Config
-from chainer_acvae.datasets import delimited, limits
-from chainer_acvae.layout import Layout
+from chainer_acvae import AcvaeError
+from chainer_acvae import data as datasets
+from chainer_acvae.core.config import Config
+from chainer_acvae.data import limits
+from chainer_acvae.data.readers import delimited
+from chainer_acvae.nn.layout import Layout
 
 
 def text(frame, **options):

@@ -8,8 +8,9 @@ import pytest
 
 import chainer_acvae
 from chainer_acvae import AcvaeError, Model, methods
-from chainer_acvae.config import Config
-from chainer_acvae.datasets import Column, Schema, table
+from chainer_acvae.core.config import Config
+from chainer_acvae.data import Column, Schema
+from chainer_acvae.data.readers import table
 
 FEATURES = ["height", "colour", "smoker", "visits"]
 COLOURS, SITES = ["blue", "green", "red"], ["north", "south", "west"]

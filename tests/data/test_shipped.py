@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from chainer_acvae import AcvaeError, datasets
-from chainer_acvae.config import Config
-from chainer_acvae.datasets import Schema
+from chainer_acvae import AcvaeError
+from chainer_acvae import data as datasets
+from chainer_acvae.core.config import Config
+from chainer_acvae.data import Schema
 
 UCI = datasets.SHIPPED / "uci"
 
@@ -86,7 +87,7 @@ def test_mnist_is_its_bytes_over_255_and_its_first_schema_still_fits():
 def test_the_command_starts_without_the_table_libraries():
     code = "import sys, chainer_acvae.cli; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert "chainer_acvae.datasets.idx" in modules.split()
+    assert "chainer_acvae.data.readers.idx" in modules.split()
     assert not {"pandas", "pyarrow", "sklearn"} & set(modules.split())
 
 

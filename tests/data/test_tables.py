@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 from chainer_acvae import AcvaeError
-from chainer_acvae.datasets import Schema, table
-from chainer_acvae.layout import Layout
+from chainer_acvae.data import Schema
+from chainer_acvae.data.readers import table
+from chainer_acvae.nn.layout import Layout
 
 
 def kinds(dataset):

@@ -8,12 +8,12 @@ import pytest
 
 import chainer_acvae.methods
 import parity
-from parity import recorder
-from parity.cases import VECTORS
-from parity.comparison import differences
-from parity.confirmation import confirmed
-from parity.suite import suite
-from parity.tolerances import run
+from parity.cases.files import VECTORS
+from parity.cases.suite import suite
+from parity.checking.comparison import differences
+from parity.checking.tolerances import run
+from parity.recording import recorder
+from parity.recording.confirmation import confirmed
 
 SUITE = {case.name: case for case in suite()}
 RECORD_AGAIN = "record it again: python -m parity export parity/vectors --record --overwrite"

@@ -1,7 +1,7 @@
 """Stock Chainer against the reference, on the CPU and on a GPU.
 
 float64 must agree to 1e-10 of each tensor's scale. float32 must be within the bound that
-`parity.tolerances` derives from the reference alone.
+`parity.checking.tolerances` derives from the reference alone.
 """
 
 from dataclasses import replace
@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from parity import recorder
-from parity.comparison import differences
-from parity.suite import DTYPES, LABELLED, MIXED, TRAINING, layout, suite, training_case
-from parity.tolerances import in_float64, rounding_tolerances, run, scale
+from parity.cases.suite import DTYPES, LABELLED, MIXED, TRAINING, layout, suite, training_case
+from parity.checking.comparison import differences
+from parity.checking.tolerances import in_float64, rounding_tolerances, run, scale
+from parity.recording import recorder
 
 VARIANTS = {
     "vfae-partial": LABELLED | {"method": "vfae", "lambda": 9.0, "alpha": 0.5, "x": MIXED},

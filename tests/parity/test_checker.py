@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import parity
-from parity.diagnosis import simulate
+from parity.checking.diagnosis import simulate
+from parity.checking.tolerances import run
 from parity.mistakes import adam, likelihoods, posterior
 from parity.reference.model import Reference
-from parity.tolerances import run
 
 CASE = parity.load_case("wang-full-adversarial-float64")
 GOOD = run(CASE)

@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 
 import parity
-from chainer_acvae import datasets, methods, model
+from chainer_acvae import data as datasets
+from chainer_acvae import methods
+from chainer_acvae.inference import model
 from parity import cli
-from parity.cases import VECTORS
-from parity.diagnosis import simulate
+from parity.cases.files import VECTORS
+from parity.checking.diagnosis import simulate
+from parity.checking.tolerances import run
 from parity.mistakes.adam import TorchAdam
-from parity.tolerances import run
 
 ADAM = "wang-op-adam-float32"
 TINY = ["hidden=6", "latent=3", "batch-size=5"]

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from chainer_acvae import losses
-from chainer_acvae.compat import chainer
+from chainer_acvae.core.compat import chainer
+from chainer_acvae.nn import losses
 from parity.reference.operations import Operations
 
 both = pytest.mark.parametrize(

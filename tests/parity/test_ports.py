@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import parity
-from parity import recorder
-from parity.cases import VECTORS
-from parity.selftest import FRAMEWORKS
+from parity.cases.files import VECTORS
+from parity.checking.selftest import FRAMEWORKS
+from parity.recording import recorder
 
 pytestmark = pytest.mark.slow
 

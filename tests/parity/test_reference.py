@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
+from parity.cases.suite import MIXED, TRAINING, draw_rows, suite, training_case
+from parity.checking.tolerances import run
 from parity.reference.architecture import layout
 from parity.reference.model import Reference
 from parity.reference.operations import Operations
-from parity.suite import MIXED, TRAINING, draw_rows, suite, training_case
-from parity.tolerances import run
 
 ops = Operations()
 EXTREMES = [-1000.0, -50.0, -1e-9, 0.0, 3.0, 50.0, 1000.0]

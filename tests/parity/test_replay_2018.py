@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from parity.cases import VECTORS
-from parity.survey import survey
+from parity.cases.files import VECTORS
+from parity.checking.survey import survey
 
 
 @pytest.mark.slow

@@ -9,8 +9,8 @@ import pytest
 
 import parity
 from parity import cli
+from parity.checking.selftest import selftest, try_mistakes
 from parity.mistakes import CATALOGUE
-from parity.selftest import selftest, try_mistakes
 
 
 def test_the_manual_lists_exactly_the_catalogue():

@@ -1,0 +1,84 @@
+"""The audit of a trained model, as the content of audit.json."""
+
+from typing import Any
+
+import numpy as np
+
+from chainer_acvae.audit.attack import DESCRIPTIONS, Progress, audit_codes
+from chainer_acvae.audit.features import raw_features, tsne_points
+from chainer_acvae.audit.rows import Pair, majority_share
+from chainer_acvae.audit.scores import predictor_scores, quartile_groups
+from chainer_acvae.core import AcvaeError, storage, stream
+from chainer_acvae.data import Dataset, Split
+from chainer_acvae.inference.model import Model
+from chainer_acvae.nn import weights_sha256
+
+MAX_TRAINING_ROWS, MAX_TEST_ROWS, TSNE_ROWS = 60_000, 20_000, 1_000
+
+
+def audit_model(model: Model, dataset: Dataset, seed: int, progress: Progress) -> dict[str, Any]:
+    method, nuisance = model.method, model.schema.nuisance
+    train = _at_most(dataset.train, MAX_TRAINING_ROWS, seed)
+    test = _at_most(dataset.test, MAX_TEST_ROWS, seed)
+    training_noise, test_noise = 2 * seed, 2 * seed + 1
+    codes = {
+        kind: Pair(
+            model.codes(train.x, train.s, mean=kind == "mean", seed=training_noise),
+            model.codes(test.x, test.s, mean=kind == "mean", seed=test_noise),
+        )
+        for kind in (("sampled", "mean") if method.noise_draws else ("sampled",))
+    }
+    raw, raw_description = raw_features(Pair(train.x, test.x), method.layouts.x, seed)
+    descriptions = DESCRIPTIONS | {"raw": raw_description}
+    if not method.noise_draws:
+        descriptions["sampled"] = "deterministic codes"
+    found = audit_codes(
+        codes | {"raw": raw},
+        Pair(train.s[:, 0], test.s[:, 0]),
+        continuous=nuisance.continuous,
+        name=nuisance.name,
+        descriptions=descriptions,
+        seed=seed,
+        progress=progress,
+    )
+    found["nuisance"]["categories"] = list(nuisance.categories)
+    first = dataset.test[:TSNE_ROWS]
+    points = tsne_points(model.codes(first.x, first.s, seed=test_noise), seed)
+    return {
+        "format_version": storage.FORMAT_VERSION,
+        "weights_sha256": weights_sha256(method.networks.weights()),
+        "method": model.config.method,
+        "seed": seed,
+        "held_out": "validation" if model.config.validation else "test",
+        **found,
+        "predictor": _predictor(model, test, codes),
+        "tsne": {
+            "codes": "sampled",
+            "points": points.astype(float).round(3).tolist(),
+            "c": first.s[:, 0].astype(float if nuisance.continuous else int).tolist(),
+        },
+    }
+
+
+def _at_most(split: Split, rows: int, seed: int) -> Split:
+    if len(split) <= rows:
+        return split
+    return split[np.sort(stream(seed, "audit rows").choice(len(split), rows, replace=False))]
+
+
+def _predictor(model: Model, test: Split, codes: dict[str, Pair]) -> dict[str, Any] | None:
+    if not model.method.supervised or model.schema.target is None or test.y is None:
+        return None
+    s, y, continuous = test.s[:, 0], test.y[:, 0], model.schema.target.continuous
+    groups = quartile_groups(s) if model.schema.nuisance.continuous else s
+    outputs = {kind: model.predictor_outputs(pair.test) for kind, pair in codes.items()}
+    if not all(np.isfinite(values).all() for values in outputs.values()):
+        raise AcvaeError("the model's predictions are not all finite: did training diverge?")
+    return {
+        "target": model.schema.target.name,
+        "majority_share": None if continuous else majority_share(y),
+        "results": [
+            {"codes": kind, **predictor_scores(values, y, groups, continuous)}
+            for kind, values in outputs.items()
+        ],
+    }

@@ -1,0 +1,78 @@
+"""Which rows an adversary learns from, stops on, and is scored on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.preprocessing import StandardScaler
+
+from chainer_acvae.core import AcvaeError, stream
+
+MIN_TRAINING_ROWS, MIN_TEST_ROWS = 20, 10
+VALIDATION_SHARE, MAX_VALIDATION_ROWS = 0.15, 5_000
+# After standardising, a direction with less variance than this is float32's rounding.
+ROUNDING_VARIANCE = 1e-12
+
+
+class Pair(NamedTuple):
+    train: np.ndarray
+    test: np.ndarray
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that an adversary is given. The test rows' nuisance is not in it."""
+
+    fit: np.ndarray
+    validation: np.ndarray
+    test: np.ndarray
+    fit_c: np.ndarray  # numbers of categories, each of which occurs; or standardised values
+    validation_c: np.ndarray
+    classes: int  # 0 for a continuous nuisance
+
+    def standardised(self) -> "Task":
+        scaler = StandardScaler().fit(self.fit.astype(float))
+        return self._mapped(lambda rows: scaler.transform(rows.astype(float)))
+
+    def whitened(self) -> "Task":
+        """Also magnifies a faint leak that lies across the columns, not along one."""
+        task = self.standardised()
+        variances, axes = np.linalg.eigh(task.fit.T @ task.fit / len(task.fit))
+        real = variances > ROUNDING_VARIANCE
+        matrix = axes[:, real] / np.sqrt(variances[real]) @ axes[:, real].T
+        return task._mapped(lambda rows: rows @ matrix)
+
+    def _mapped(self, change: Callable[[np.ndarray], np.ndarray]) -> "Task":
+        return replace(
+            self, fit=change(self.fit), validation=change(self.validation), test=change(self.test)
+        )
+
+
+def check_nuisance(c: Pair, continuous: bool, name: str) -> None:
+    for split, values, least in (
+        ("training", c.train, MIN_TRAINING_ROWS),
+        ("test", c.test, MIN_TEST_ROWS),
+    ):
+        if len(values) < least:
+            raise AcvaeError(f"an audit needs {least} {split} rows or more, not {len(values)}")
+        if values.min() == values.max():
+            raise AcvaeError(f"{name!r} has only one value in the {split} rows: nothing to audit")
+    if not continuous and np.bincount(c.train.astype(int)).max() < 2:
+        raise AcvaeError(f"no value of {name!r} occurs twice in the training rows")
+
+
+def validation_rows(c: np.ndarray, continuous: bool, seed: int) -> np.ndarray:
+    """A mask over the training rows, stratified by c, that leaves a row of every category."""
+    order = stream(seed, "audit validation").permutation(len(c))
+    order = order[np.argsort(c[order], kind="stable")]
+    if not continuous:
+        order = np.delete(order, np.unique(c[order], return_index=True)[1])
+    count = min(round(VALIDATION_SHARE * len(c)), MAX_VALIDATION_ROWS, len(order))
+    mask = np.zeros(len(c), bool)
+    mask[order[((np.arange(count) + 0.5) * len(order) / count).astype(int)]] = True
+    return mask
+
+
+def majority_share(categories: np.ndarray) -> float:
+    return float(np.unique(categories, return_counts=True)[1].max() / len(categories))

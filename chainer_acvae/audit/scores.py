@@ -1,0 +1,123 @@
+"""Scores of outputs on test rows, with 95% intervals, and the test against chance."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+Z = float(stats.norm.ppf(0.975))
+# Mixed into the probabilities, so that one confident mistake costs a finite number of nats.
+UNIFORM_SHARE = 1e-6
+
+Scores = dict[str, Any]
+
+
+def classification_scores(logits: np.ndarray, c: np.ndarray) -> Scores:
+    """Balanced accuracy and one-against-the-rest AUC are means over the categories in `c`."""
+    present, group, counts = np.unique(c, return_inverse=True, return_counts=True)
+    rows, hits = len(c), logits.argmax(axis=1) == c
+    recalls = np.bincount(group, hits) / counts
+    recall_variance = (recalls * (1 - recalls) / counts).sum() / len(present) ** 2
+    log_q = special.log_softmax(logits, axis=1)
+    # Log odds keep their order where probabilities round to 1.
+    evidence = logits - logits[:, ::-1] if logits.shape[1] == 2 else log_q
+    auc, auc_variance, auc_p = _auc(evidence[:, present], group, counts)
+    if auc_variance:  # near 1, DeLong's estimate vanishes; this is the least it is at chance
+        auc_variance = max(auc_variance, auc * (1 - auc) / (3 * rows))
+
+    q = (1 - UNIFORM_SHARE) * np.exp(log_q[np.arange(rows), c]) + UNIFORM_SHARE / logits.shape[1]
+    gains = np.log(q * rows / counts[group])  # their mean is H(c) − cross-entropy
+    # The likelihood ratio against the best guess that ignores the codes exceeds 1/p with
+    # probability p at most. It sees one exposed category among many, which mean AUC dilutes.
+    ratio_p = math.exp(-max(gains.sum(), 0))
+    return {
+        **_share("accuracy", hits.mean(), hits.var() / rows, rows),
+        **_share("balanced_accuracy", recalls.mean(), recall_variance, counts.min()),
+        **_share("auc", auc, auc_variance, counts.min()),
+        **_score("mutual_information", gains.mean(), *_normal_interval(gains.mean(), gains)),
+        "p_value": min(1.0, 2 * min(auc_p, ratio_p)),
+    }
+
+
+def regression_scores(predicted: np.ndarray, c: np.ndarray) -> Scores:
+    errors, spreads = (predicted - c) ** 2, (c - c.mean()) ** 2
+    unexplained = errors.mean() / spreads.mean()
+    low, high = _normal_interval(1 - unexplained, (errors - unexplained * spreads) / spreads.mean())
+    r2 = np.array([1 - unexplained, low, min(high, 1)])
+    # Ranks are bounded, which keeps the normal approximation sound if c has heavy tails.
+    ranks = stats.rankdata(predicted)
+    correlation = np.corrcoef(ranks, c)[0, 1] if np.ptp(ranks) else -math.inf
+    return {
+        **_score("r2", *r2),
+        **_score("mutual_information", *(-0.5 * np.log(np.maximum(1 - r2, 1e-12)))),
+        "p_value": float(stats.norm.sf(correlation * math.sqrt(len(c) - 1))),
+    }
+
+
+def predictor_scores(
+    outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, continuous: bool
+) -> dict[str, Any]:
+    """`outputs` holds logits, or for a `continuous` target its means in the first column."""
+    outputs, varies = outputs.astype(float), y.min() < y.max()
+    if continuous:
+        predicted = outputs[:, :1]
+        scores = regression_scores(outputs[:, 0], y.astype(float)) if varies else {}
+    else:
+        predicted = outputs.argmax(axis=1)[:, None] == np.arange(outputs.shape[1])
+        scores = classification_scores(outputs, y.astype(int)) if varies else {}
+    kept = {k: v for k, v in scores.items() if not k.startswith(("mutual_information", "p_value"))}
+    return kept | {"parity_gap": parity_gap(predicted, groups)}
+
+
+def quartile_groups(values: np.ndarray) -> np.ndarray:
+    """Groups for a continuous nuisance. A value that fills a quartile is a group of its own."""
+    edges = np.quantile(values, [0.25, 0.5, 0.75], method="lower")
+    groups = np.searchsorted(edges, values)
+    common = [edge for edge in edges if (values == edge).mean() >= 0.25]
+    return 2 * groups + np.isin(values, common)
+
+
+def parity_gap(predicted: np.ndarray, groups: np.ndarray) -> float:
+    """The largest difference between two groups in the mean of a column of `predicted`."""
+    means = [predicted[groups == group].mean(axis=0) for group in np.unique(groups)]
+    return float(np.ptp(means, axis=0).max())
+
+
+def _auc(evidence: np.ndarray, group: np.ndarray, counts: np.ndarray) -> tuple[float, float, float]:
+    """Mean AUC, DeLong's variance of it, and its p-value under shuffled labels."""
+    rows, classes = evidence.shape
+    ranks = stats.rankdata(evidence, axis=0)
+    aucs, influence = np.zeros(classes), np.zeros(rows)
+    for k, count in enumerate(counts):
+        inside, others = group == k, rows - count
+        beats = (ranks[inside, k] - stats.rankdata(ranks[inside, k])) / others
+        beaten = 1 - (ranks[~inside, k] - stats.rankdata(ranks[~inside, k])) / count
+        aucs[k] = beats.mean()
+        influence[inside] += (beats - aucs[k]) / count
+        influence[~inside] += (beaten - aucs[k]) / others
+    # Mean AUC − ½ is the sum of terms[i, group[i]]; Hoeffding gives its variance over shuffles.
+    terms = (ranks - (rows + 1) / 2) / (counts * (rows - counts) * classes)
+    terms -= (terms @ counts / rows)[:, None]
+    spread = math.sqrt((terms**2 @ counts).sum() / (rows - 1))
+    p_value = float(stats.norm.sf((aucs.mean() - 0.5) / spread)) if spread else 1.0
+    return float(aucs.mean()), float(influence @ influence) / classes**2, p_value
+
+
+def _share(name: str, share: float, variance: float, rows: int) -> Scores:
+    """Wilson's interval, for the number of rows that would give a plain share this variance."""
+    if 0 < share < 1 and not variance:
+        return _score(name, share, share, share)  # a constant guess
+    pull = Z**2 * (variance / (share * (1 - share)) if 0 < share < 1 else 1 / rows)
+    middle = (share + pull / 2) / (1 + pull)
+    half = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return _score(name, share, np.clip(middle - half, 0, share), np.clip(middle + half, share, 1))
+
+
+def _normal_interval(value: float, influence: np.ndarray) -> tuple[float, float]:
+    half = Z * float(influence.std(ddof=1)) / math.sqrt(len(influence))
+    return value - half, value + half
+
+
+def _score(name: str, value: float, low: float, high: float) -> Scores:
+    return {name: float(value), f"{name}_interval": [float(low), float(high)]}

@@ -1,0 +1,55 @@
+"""An audit as text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from chainer_acvae.audit.verdict import adversary_name
+
+HEADINGS = {
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced accuracy",
+    "auc": "AUC",
+    "r2": "R²",
+    "mutual_information": "MI bound (nats)",
+}
+
+
+def table(audit: Mapping[str, Any]) -> str:
+    """Every score, under the codes that it was measured on. The verdict is not in it."""
+    rows, name = audit["rows"], audit["nuisance"]["name"]
+    lines = [
+        f"Recovering {name} on {rows['test']:,} {audit['held_out']} rows, with 95% intervals.",
+        f"Adversaries learnt from {rows['fit']:,} training rows "
+        f"and stopped early on {rows['validation']:,} more.",
+    ]
+    if audit["majority_share"] is not None:
+        lines.append(f"The majority share is {audit['majority_share']:.3f}; guessing has AUC 0.5.")
+    for codes, description in audit["codes"].items():
+        results = [result for result in audit["results"] if result["codes"] == codes]
+        labels = [f"{result['protocol']:<6} {adversary_name(result)}" for result in results]
+        lines += ["", f"On {description}:", *_block(labels, results)]
+    if predictor := audit["predictor"]:
+        results = predictor["results"]
+        labels = [audit["codes"][result["codes"]] for result in results]
+        title = f"The model's own prediction of {predictor['target']}"
+        if predictor["majority_share"] is not None:
+            title += f" (majority share {predictor['majority_share']:.3f})"
+        lines += ["", f"{title}:", *_block(labels, results)]
+    return "\n".join(lines)
+
+
+def _block(labels: Sequence[str], results: Sequence[Mapping[str, Any]]) -> list[str]:
+    columns = [["", *labels]]
+    for score, heading in HEADINGS.items():
+        if score in results[0]:
+            columns.append([heading, *(_cell(result, score) for result in results)])
+    if "parity_gap" in results[0]:
+        columns.append(["parity gap", *(f"{result['parity_gap']:.3f}" for result in results)])
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    return [("  " + "  ".join(row)).rstrip() for row in zip(*padded, strict=True)]
+
+
+def _cell(result: Mapping[str, Any], score: str) -> str:
+    low, high = result[f"{score}_interval"]
+    form = " z.3f" if score in ("r2", "mutual_information") else ".3f"
+    return f"{result[score]:{form}} [{low:{form}},{high:{form}}]"

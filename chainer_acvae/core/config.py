@@ -1,0 +1,144 @@
+"""One frozen, validated description of a run. The defaults are those of Wang et al."""
+
+import dataclasses
+import math
+import numbers
+import os
+import reprlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from chainer_acvae.core.errors import AcvaeError
+
+CHOICES = {
+    "cond": ("full", "partial", "basic"),
+    "dtype": ("float32", "float64"),
+    "engine": ("fused", "stock"),
+    "missing": ("drop", "fill"),
+}
+SHIPPED_DATA = ("mnist", "adult", "german")
+RANGES = {
+    "k": (1, 1_000),
+    "epochs": (1, 1_000_000),
+    "batch_size": (1, 1_000_000),
+    "latent": (1, 4_096),
+    "hidden": (1, 16_384),
+    "layers": (1, 16),
+    "seed": (0, 2**63 - 1),
+    "threads": (1, 1_024),
+}
+WEIGHTS = ("lambda_", "gamma", "beta", "alpha")
+# A run stays the same run when these change.
+ADJUSTABLE = ("epochs", "device", "threads", "engine")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    method: str = "censored"
+    cond: str = "full"
+    lambda_: float = 0.0
+    gamma: float = 1.0
+    beta: float = 0.0
+    alpha: float = 1.0
+    k: int = 1
+    epochs: int = 100
+    batch_size: int = 100
+    latent: int = 20
+    hidden: int = 500
+    layers: int = 1
+    learning_rate: float = 1e-3
+    seed: int = 0
+    dtype: str = "float32"
+
+    data: str = "mnist"
+    test_data: str | None = None
+    nuisance: str | None = None
+    target: str | None = None
+    ignore: tuple[str, ...] = ()
+    kinds: tuple[str, ...] = ()  # "COLUMN=KIND"
+    missing: str = "drop"  # what training does with a row that lacks a feature
+    validation: bool = False  # measure on rows held out of training, not on the test set
+
+    engine: str = "fused"
+    device: str = "auto"
+    threads: int | None = None  # None takes the BLAS library's own count
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, _checked(field.name, getattr(self, field.name)))
+
+    def replace(self, **changes: Any) -> "Config":
+        return dataclasses.replace(self, **changes)
+
+    def differences(self, other: "Config") -> list[str]:
+        """The settings that make `other` another run."""
+        names = (field.name for field in dataclasses.fields(self))
+        return [n for n in names if n not in ADJUSTABLE and getattr(self, n) != getattr(other, n)]
+
+    def with_data_of(self, other: "Config") -> "Config":
+        """The same run, after its own files have moved to where `other` has them."""
+        if self.data in SHIPPED_DATA or other.data in SHIPPED_DATA:
+            return self
+        return self.replace(data=other.data, test_data=self.test_data and other.test_data)
+
+    def to_json(self) -> dict[str, Any]:
+        return {name.rstrip("_"): value for name, value in dataclasses.asdict(self).items()}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Config":
+        return cls(**{name: stored[key] for key, name in SETTINGS.items() if key in stored})
+
+
+# From a setting's name in files to its name in Python, where `lambda` is a keyword.
+SETTINGS = {field.name.rstrip("_"): field.name for field in dataclasses.fields(Config)}
+
+
+def flag(name: str) -> str:
+    return "--kind" if name == "kinds" else "--" + name.rstrip("_").replace("_", "-")
+
+
+def _checked(name: str, value: Any) -> Any:
+    """The value in its one stored form, or an error that says what is allowed."""
+
+    def require(condition: bool, expected: str) -> None:
+        if not condition:
+            raise AcvaeError(f"{flag(name)} must be {expected}, not {reprlib.repr(value)}")
+
+    if value is None and getattr(Config, name) is None:
+        return None
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if name in CHOICES:
+        require(value in CHOICES[name], "one of " + ", ".join(CHOICES[name]))
+        return str(value)
+    if name in RANGES:
+        low, high = RANGES[name]
+        whole = is_number and isinstance(value, numbers.Integral)
+        require(whole and low <= value <= high, f"a whole number from {low} to {high}")
+        return int(value)
+    if name in WEIGHTS:
+        require(is_number and 0 <= value < math.inf, "a finite number, 0 or more")
+        return float(value)
+    if name == "learning_rate":
+        require(is_number and 0 < value < math.inf, "a finite number above 0")
+        return float(value)
+    if name == "device":
+        require(value in ("auto", "cpu") or str(value).isdecimal(), "auto, cpu or a GPU's number")
+        return str(value)
+    if name == "validation":
+        require(isinstance(value, bool), "true or false")
+        return value
+    if name in ("ignore", "kinds"):
+        if isinstance(value, Mapping) and name == "kinds":
+            value = [f"{column}={kind}" for column, kind in value.items()]
+        value = [value] if isinstance(value, str) else value
+        is_list = isinstance(value, list | tuple)
+        require(is_list and all(isinstance(item, str) for item in value), "a list of names")
+        return tuple(value)
+    if name == "data" and hasattr(value, "shape"):
+        raise AcvaeError("data must be a file's name; for rows in memory, use InvariantEncoder")
+    require(isinstance(value, str | os.PathLike), "text")
+    if name == "test_data" or (name == "data" and value not in SHIPPED_DATA):
+        require(value != "", "a file's name")
+        return os.path.abspath(os.path.expanduser(value))  # runs are reopened from elsewhere
+    return os.fspath(value)

@@ -1,0 +1,95 @@
+"""Files that are whole or absent, and that say which format and version they are."""
+
+import contextlib
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import h5py
+import numpy as np
+
+from chainer_acvae.core.errors import AcvaeError, refusing
+
+FORMAT_VERSION = 1
+PARTIAL = ".partial"
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file to write. Whatever stops that, `path` holds its old content or all of the new."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise AcvaeError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as file:
+        file.write(content)
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_atomically(path, json.dumps(content, indent=2).encode() + b"\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A JSON object with a `format_version` that this release knows."""
+    causes = ValueError, KeyError, TypeError
+    with refusing(f"{path} is damaged, or was not written by acvae", *causes):
+        content = json.loads(path.read_bytes())
+        check_version(path, content["format_version"])
+    return content
+
+
+def check_version(path: Path | str, version: object, known: int = FORMAT_VERSION) -> None:
+    if version != known:
+        raise AcvaeError(
+            f"{path} has format version {version}, and this release reads {known}: "
+            "upgrade chainer-acvae"
+        )
+
+
+def write_archive(
+    path: Path, kind: str, arrays: Mapping[str, np.ndarray], details: Mapping[str, Any]
+) -> None:
+    """HDF5 with a checksum on everything. `details` is JSON, in the bytes of `acvae`."""
+    # HDF5 cannot checksum a scalar, so those travel in the JSON.
+    scalars = {name: array.item() for name, array in arrays.items() if not array.ndim}
+    header = json.dumps({"kind": kind, "scalars": scalars, **details}).encode()
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w", libver=("v110", "v110")) as file:
+        file.attrs["format_version"] = FORMAT_VERSION
+        for name, array in {**arrays, "acvae": np.frombuffer(header, np.uint8)}.items():
+            if array.ndim:
+                file.create_dataset(name, data=array, chunks=array.shape, fletcher32=True)
+    write_atomically(path, buffer.getbuffer())
+
+
+def read_archive(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    arrays: dict[str, np.ndarray] = {}
+
+    def collect(name: str, item: h5py.HLObject) -> None:
+        if isinstance(item, h5py.Dataset):
+            arrays[name] = item[()]
+
+    content = io.BytesIO(path.read_bytes())
+    causes = OSError, KeyError, ValueError, RuntimeError, OverflowError
+    with refusing(f"{path} is damaged, or is not an acvae {kind}", *causes):
+        with h5py.File(content, "r") as file:
+            check_version(path, file.attrs["format_version"])
+            file.visititems(collect)
+        details = json.loads(arrays.pop("acvae").tobytes())
+    if details["kind"] != kind:
+        raise AcvaeError(f"{path} is a {details['kind']}, not a {kind}")
+    return arrays | {name: np.asarray(value) for name, value in details["scalars"].items()}, details

@@ -1,0 +1,104 @@
+"""From a column's survey to its kind and its categories, or to the reason why it has none."""
+
+import re
+
+import numpy as np
+
+from chainer_acvae.core import AcvaeError, listed, quoted
+from chainer_acvae.data.limits import MAX_CATEGORIES
+from chainer_acvae.data.prepare.survey import Gaps, Survey
+from chainer_acvae.data.readers.cells import NUMBER
+from chainer_acvae.data.schema import Column
+
+# A nuisance or target of whole numbers is a set of classes up to this many values.
+MAX_NUMBERED_CLASSES = 20
+NUMBER_LIKE = re.compile(  # also with a currency, a short unit, thousands or an accountant's sign
+    r"[-+−(']?[$€£]?\s?[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?([-%$€£)]|\s[^\d\s]{1,3})?"
+)
+WITH_UNIT = re.compile(r"[\d.,]+[^\d\s]{1,3}")  # 75kg; but a few such, as 1st and 2nd, are labels
+IDENTIFIER_NAME = re.compile(r"((^|[\W_])(?i:id)|[a-z]I[dD])$")
+
+
+def refuse_hopeless(source: str, surveys: list[Survey], gaps: Gaps) -> None:
+    """Columns with too many labels, at which the survey stopped, and then empty ones."""
+    for seen in surveys:
+        if seen.too_many and seen.holds_labels:
+            _check_text(seen)
+    rows, used = len(gaps.usable), gaps.usable.sum()
+    for seen in surveys:
+        if gaps.dropped[seen.name] == rows or 0 < used == gaps.filled[seen.name]:
+            advice = ": leave it out with --ignore" if seen.role == "feature" else ""
+            raise AcvaeError(f"{source}: column {quoted(seen.name)} has no values{advice}")
+
+
+def column(seen: Survey) -> Column:
+    """Means, scales and fills are fitted later."""
+    labels = sorted(seen.first_rows, key=_natural_order)
+    if len(labels) == 1 and seen.role != "feature":
+        raise _error(seen, f"has one value, {quoted(labels[0])}; a {seen.role} needs two or more")
+    if seen.is_text:
+        _check_text(seen)
+    elif not seen.kind and _is_numbering(seen):
+        raise _identifiers(seen, f", or keep it with --kind {quoted(seen.name + '=gaussian')}")
+    kind = seen.kind or _fitting_kind(seen, labels)
+    if kind == "gaussian":
+        return Column(seen.name, kind)
+    if seen.role != "feature":
+        if kind == "bernoulli" and len(labels) != 2:
+            raise _error(seen, "cannot be bernoulli: it has more than two values")
+        kind = "categorical"
+    if kind == "bernoulli":
+        if seen.kind and not seen.is_text and seen.low >= 0 and seen.high <= 1:
+            return Column(seen.name, kind)
+        if len(labels) != 2:
+            raise _error(seen, "cannot be bernoulli: that takes two values, or numbers in 0..1")
+    return Column(seen.name, kind, tuple(labels))
+
+
+def _fitting_kind(seen: Survey, labels: list[str]) -> str:
+    if seen.is_text:
+        return "bernoulli" if len(labels) == 2 else "categorical"
+    if seen.measured:
+        return "bernoulli" if labels == ["0", "1"] else "gaussian"
+    if seen.whole and len(labels) == 2:
+        return "bernoulli"
+    if seen.whole and seen.role != "feature" and len(labels) <= MAX_NUMBERED_CLASSES:
+        return "categorical"
+    return "gaussian"
+
+
+def _is_numbering(seen: Survey) -> bool:
+    dense = seen.high - seen.low < 2 * seen.count
+    telling = dense or seen.rising or bool(IDENTIFIER_NAME.search(seen.name))
+    return seen.distinct and seen.whole and telling and not seen.measured
+
+
+def _check_text(seen: Survey) -> None:
+    labels = list(seen.first_rows)
+    number_like = sum(bool(NUMBER_LIKE.fullmatch(label)) for label in labels)
+    if len(labels) > MAX_NUMBERED_CLASSES:
+        number_like = max(number_like, sum(bool(WITH_UNIT.fullmatch(x)) for x in labels))
+    if seen.not_numbers is not None and not seen.kind and 2 * number_like > len(labels):
+        option = quoted(seen.name + "=categorical")
+        seen.not_numbers.finite_numbers(f"; if these are labels, give --kind {option}")
+    if seen.distinct and not seen.kind:
+        raise _identifiers(seen, "")
+    if seen.too_many:
+        limit = f"has more than {MAX_CATEGORIES:,} categories, which is the limit"
+        cure = "group them, or leave it out with --ignore"
+        raise _error(seen, f"{limit} ({listed(labels[:3])}, ...): {cure}")
+
+
+def _identifiers(seen: Survey, advice: str) -> AcvaeError:
+    cure = "leave it out with --ignore" if seen.role == "feature" else "name another column"
+    return _error(seen, f"has a different value in every row, as identifiers do: {cure}{advice}")
+
+
+def _error(seen: Survey, problem: str) -> AcvaeError:
+    role = "column" if seen.role == "feature" else f"the {seen.role}"
+    return AcvaeError(f"{seen.source}: {role} {quoted(seen.name)} {problem}")
+
+
+def _natural_order(label: str) -> tuple[float, str]:
+    is_number = re.match(NUMBER, label) and not label[-1].isalpha()
+    return (float(label) if is_number else np.inf, label)

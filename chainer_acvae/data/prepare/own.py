@@ -1,0 +1,64 @@
+"""A user's own tables or arrays, as a Dataset."""
+
+import dataclasses
+
+from chainer_acvae.core import AcvaeError, Config
+from chainer_acvae.data.prepare import tables
+from chainer_acvae.data.readers.arrays import Arrays, table_of
+from chainer_acvae.data.readers.table import Rows, Table
+from chainer_acvae.data.schema import Dataset, Split
+
+
+def load(
+    data: Table | Arrays, test: Table | Arrays | None, config: Config, hold_out: bool = True
+) -> Dataset:
+    """Without `hold_out` every row trains, and the test split is empty."""
+    if isinstance(data, Table):
+        if isinstance(test, Arrays):
+            raise AcvaeError(f"{data.name} is a table, so --test-data must be one too")
+        return tables.load(data, test, config, hold_out)
+    if isinstance(test, Table):
+        raise AcvaeError(f"{data.name} holds arrays, so --test-data must hold arrays too")
+    if config.ignore:
+        raise AcvaeError("--ignore is for tables; of arrays, all of x is used")
+    nuisance = config.nuisance or ("label" if list(data.vectors) == ["label"] else "s")
+    target = config.target or ("y" if "y" in data.vectors and nuisance != "y" else None)
+    config = config.replace(nuisance=nuisance, target=target)
+    data = _with_only(data, nuisance, target)
+    test = test and _with_only(test, nuisance, target)
+    if data.holds_images():
+        return _images(data, test, config, hold_out)
+    if test and test.width != data.width:
+        raise AcvaeError(f"x has {test.width} columns in {test.name}, {data.width} in {data.name}")
+    return tables.load(data.table(), test.table() if test else None, config, hold_out)
+
+
+def _with_only(arrays: Arrays, *names: str | None) -> Arrays:
+    for name in filter(None, names):
+        if name not in arrays.vectors:
+            raise AcvaeError(
+                f"{arrays.name} has no array {name!r} with a value for each row of x; "
+                f"it has {', '.join(arrays.vectors) or 'x alone'}"
+            )
+    vectors = {name: vector for name, vector in arrays.vectors.items() if name in names}
+    return dataclasses.replace(arrays, vectors=vectors)
+
+
+def _images(data: Arrays, test: Arrays | None, config: Config, hold_out: bool) -> Dataset:
+    """The nuisance and the target are read as a table; the pixels go past it."""
+
+    def labels(arrays: Arrays) -> Table:
+        return table_of(arrays.name, list(arrays.vectors.items()))
+
+    def with_pixels(split: Split, arrays: Arrays, rows: Rows) -> Split:
+        return dataclasses.replace(split, x=arrays.pixels(shape, config.dtype)[rows.chosen])
+
+    shape = data.x.shape[1:]
+    test_labels = labels(test) if test else None
+    labelled, train, held_out = tables.prepare(labels(data), test_labels, config, hold_out)
+    return Dataset(
+        dataclasses.replace(labelled.schema, image_shape=shape),
+        with_pixels(labelled.train, data, train),
+        with_pixels(labelled.test, test if test and not config.validation else data, held_out),
+        (*labelled.notes, f"Images of {shape[0]} x {shape[1]} Bernoulli pixels."),
+    )

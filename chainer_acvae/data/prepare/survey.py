@@ -1,0 +1,124 @@
+"""The first pass over a table: which rows are complete, and what each column holds."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from chainer_acvae.core import AcvaeError, Config, listed, quoted
+from chainer_acvae.data.limits import MAX_CATEGORIES
+from chainer_acvae.data.readers.cells import Cells
+from chainer_acvae.data.readers.table import Table
+from chainer_acvae.nn import KINDS
+
+NUMBERS_REMEMBERED = 16  # of a feature: enough to tell two values from many
+MIN_IDENTIFIERS = 20  # fewer values may all differ by chance
+
+
+class Survey:
+    """Facts about a column, gathered chunk by chunk."""
+
+    def __init__(self, name: str, role: str, kind: str | None, measured: bool) -> None:
+        """`role` is feature, nuisance or target; `kind` is the user's choice, if any."""
+        self.name, self.role, self.kind, self.measured = name, role, kind, measured
+        self.first_rows: dict[str, int] = {}  # where each label first occurs
+        self.too_many = False  # for labels, which are then no longer collected
+        self.not_numbers: Cells | None = None
+        self.count, self.low, self.high, self.whole = 0, np.inf, -np.inf, True
+        self.distinct = self.rising = self._coded = False
+
+    @property
+    def is_text(self) -> bool:
+        return self.kind != "gaussian" and (self.not_numbers is not None or self._coded)
+
+    @property
+    def holds_labels(self) -> bool:
+        return self.is_text or self.kind == "categorical"
+
+    def add(self, cells: Cells, places: np.ndarray) -> None:
+        """`places` numbers the cells' rows among all that are used."""
+        cells, places = cells.only(~cells.missing), places[~cells.missing]
+        if not len(cells):
+            return
+        self.source = cells.source
+        if self.kind == "gaussian" or (self.kind != "categorical" and cells.numbers is not None):
+            self._add_numbers(cells.finite_numbers())
+        elif self.not_numbers is None:
+            self.not_numbers = cells
+        if not self.too_many:
+            self._add_labels(cells, places)
+        self.count += len(cells)
+
+    def _add_numbers(self, numbers: np.ndarray) -> None:
+        self.low, self.high = min(self.low, numbers.min()), max(self.high, numbers.max())
+        self.whole = self.whole and bool((numbers == np.rint(numbers)).all())
+        if not self.count:
+            self.rising = bool((np.diff(numbers) > 0).all())
+
+    def _add_labels(self, cells: Cells, places: np.ndarray) -> None:
+        self._coded = self._coded or cells.are_codes()
+        most = MAX_CATEGORIES if self.holds_labels or self.role != "feature" else NUMBERS_REMEMBERED
+        codes, labels = cells.labels(3 * most)  # with room for 1 and 1.0, which are one label
+        firsts = np.unique(codes, return_index=True)[1]
+        for label, first in zip(labels, firsts, strict=False):
+            self.first_rows.setdefault(label, int(places[first]))
+        self.too_many = len(self.first_rows) > most or len(firsts) > len(labels)
+        self.distinct = not self.count and MIN_IDENTIFIERS <= len(firsts) == len(cells)
+
+
+class Gaps(NamedTuple):
+    usable: np.ndarray  # whether each row has a value in every required column
+    dropped: Counter[str]  # missing values, by required column
+    filled: Counter[str]  # those of usable rows
+
+
+def surveys_for(table: Table, config: Config) -> list[Survey]:
+    """One for each column in use, with its role and the kind that the user asked for."""
+    if config.nuisance is None:
+        raise AcvaeError(
+            f"name the column to hide with --nuisance; {table.name} has {listed(table.columns)}"
+        )
+    if config.nuisance == config.target:
+        raise AcvaeError(f"{quoted(config.target)} cannot be both the nuisance and the target")
+    roles = {config.nuisance: "nuisance"}
+    if config.target is not None:
+        roles[config.target] = "target"
+    for name, role in roles.items():
+        table.require([name], f" for --{role}")
+    ignored = {name for given in config.ignore for name in table.matching(given, "--ignore")}
+    if both := [name for name in roles if name in config.ignore]:
+        raise AcvaeError(f"{quoted(both[0])} is the {roles[both[0]]}, so it cannot be ignored")
+    kinds: dict[str, str] = {}
+    for given in config.kinds:
+        pattern, _, kind = (part.strip() for part in given.rpartition("="))
+        if not pattern or kind.lower() not in KINDS:
+            raise AcvaeError(
+                f"--kind takes COLUMN=KIND, with one of {', '.join(KINDS)}, not {quoted(given)}"
+            )
+        kinds |= dict.fromkeys(table.matching(pattern, "--kind"), kind.lower())
+    return [
+        Survey(name, roles.get(name, "feature"), kinds.get(name), name in table.measured)
+        for name in table.columns
+        if name in roles or name not in ignored
+    ]
+
+
+def survey(
+    table: Table, names: list[str], required: list[str], surveys: Sequence[Survey] = ()
+) -> Gaps:
+    """Stops early if a column has too many labels, so that a long file is refused quickly."""
+    masks, used = [], 0
+    dropped: Counter[str] = Counter()
+    filled: Counter[str] = Counter()
+    for chunk in table.chunks(names):
+        usable = ~np.any([chunk[name].missing for name in required], axis=0)
+        dropped += Counter({name: int(chunk[name].missing.sum()) for name in required})
+        filled += Counter({name: int(chunk[name].missing[usable].sum()) for name in names})
+        for each in surveys:
+            each.add(chunk[each.name].only(usable), used + np.arange(usable.sum()))
+        masks.append(usable)
+        used += int(usable.sum())
+        if any(each.too_many and each.holds_labels for each in surveys):
+            break
+    return Gaps(np.concatenate(masks), dropped, filled)

@@ -1,0 +1,68 @@
+"""A table flows one way: read, survey, decide, split, fit, convert."""
+
+from chainer_acvae.core import AcvaeError, Config, counted
+from chainer_acvae.data.limits import MAX_FEATURES, MIN_ROWS
+from chainer_acvae.data.prepare import convert, decide, notes
+from chainer_acvae.data.prepare.fit import fitted
+from chainer_acvae.data.prepare.splits import choose_rows, rows_note
+from chainer_acvae.data.prepare.survey import survey, surveys_for
+from chainer_acvae.data.readers.table import Rows, Table
+from chainer_acvae.data.schema import Dataset, Schema
+
+
+def load(table: Table, test: Table | None, config: Config, hold_out: bool = True) -> Dataset:
+    dataset, _, _ = prepare(table, test, config, hold_out)
+    if not dataset.schema.features:
+        raise AcvaeError(f"{table.name} has no column left to learn from")
+    return dataset
+
+
+def prepare(
+    table: Table, test: Table | None, config: Config, hold_out: bool
+) -> tuple[Dataset, Rows, Rows]:
+    """With the rows that train and those held out. For validation, `test` is not read."""
+    has_test_set, test = test is not None, None if config.validation else test
+    surveys = surveys_for(table, config)
+    names = [seen.name for seen in surveys]
+    required = [s.name for s in surveys if config.missing == "drop" or s.role != "feature"]
+    if test:
+        test.require(names)
+    gaps = survey(table, names, required, surveys)
+
+    decide.refuse_hopeless(table.name, surveys, gaps)
+    told, usable = list(notes.missing(table, gaps, surveys)), gaps.usable
+    if usable.sum() < MIN_ROWS:
+        raise AcvaeError(
+            f"{table.name} has {counted(int(usable.sum()), 'usable row')}, and training needs "
+            f"at least {MIN_ROWS}. {' '.join(told)}".strip()
+        )
+    columns = list(map(decide.column, surveys))
+
+    # The first row of each category trains, so that no held-out row has an unseen one.
+    discrete = [s for s, column in zip(surveys, columns, strict=True) if column.categories]
+    first_rows = {row for seen in discrete for row in seen.first_rows.values()}
+    train, held_out = Rows(table, usable.copy()), Rows(table, usable.copy())
+    train.chosen[usable], held_out.chosen[usable] = choose_rows(
+        int(usable.sum()), config, has_test_set or not hold_out, first_rows
+    )
+    if test:
+        gaps = survey(test, names, required)
+        of_test = list(notes.missing(test, gaps, []))
+        if not gaps.usable.any():
+            raise AcvaeError(f"{test.name} has no usable rows. {' '.join(of_test)}")
+        held_out, told = Rows(test, gaps.usable), told + of_test
+
+    by_name = fitted(columns, train)
+    nuisance, target = by_name.pop(str(config.nuisance)), by_name.pop(config.target or "", None)
+    schema = Schema(nuisance, target, tuple(by_name.values()))
+    if schema.layouts.x.features > MAX_FEATURES:
+        raise AcvaeError(
+            f"{table.name} has {schema.layouts.x.features:,} features, with one for each category, "
+            f"and the limit is {MAX_FEATURES:,}"
+        )
+
+    passes = [[train], [held_out]] if test else [[train, held_out]]
+    first, second = (part for rows in passes for part in convert.splits(schema, rows, config.dtype))
+    told += [rows_note(len(first), len(second), config, has_test_set)]
+    told += notes.decisions(schema, surveys)
+    return Dataset(schema, first, second, tuple(told)), train, held_out

@@ -1,0 +1,136 @@
+"""Arrays and DataFrames, from a file or from Python, as tables or as images."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from chainer_acvae.core import AcvaeError, refusing
+from chainer_acvae.data.limits import check_size
+from chainer_acvae.data.readers.table import Table, column_names, numbered, rows_at_once
+
+
+@dataclass(frozen=True)
+class Arrays:
+    name: str
+    x: np.ndarray | pd.DataFrame  # a DataFrame only if its columns have names
+    vectors: Mapping[str, pd.Series]  # a value for each row of x, such as s and y
+
+    @classmethod
+    def of(cls, name: str, x: Any, vectors: Mapping[str, Any]) -> "Arrays":
+        x = x.to_pandas() if hasattr(x, "to_pandas") else x  # Polars and Arrow
+        if not (isinstance(x, pd.DataFrame) and any(isinstance(c, str) for c in x.columns)):
+            x = as_array("x", x)
+        if x.ndim < 2 or not x.size:
+            raise AcvaeError(
+                f"{name}: x must have a row for each sample and at least one column, "
+                f"but its shape is {x.shape}"
+            )
+        check_size(name, len(x), math.prod(x.shape[1:]))
+        return cls(name, x, {key: as_vector(key, v, len(x)) for key, v in vectors.items()})
+
+    @property
+    def width(self) -> int:
+        return math.prod(self.x.shape[1:])
+
+    def holds_images(self) -> bool:
+        x = self.x
+        if x.ndim != 3 or x.dtype.kind not in "buif":
+            return False
+        return bool(x.dtype == np.uint8 or (x.min() >= 0 and x.max() <= 1))
+
+    def table(self, names: Sequence[str] | None = None) -> Table:
+        """x beside the vectors. `names` are for an array's columns; by default x0, x1, ..."""
+        if isinstance(self.x, pd.DataFrame):
+            by_name = zip(column_names(self.x.columns), self.x.items(), strict=True)
+            columns = [(name, series) for name, (_, series) in by_name if name not in self.vectors]
+            return table_of(self.name, [*columns, *self.vectors.items()])
+        names = [f"x{n}" for n in range(self.width)] if names is None else names
+        if len(names) != self.width:
+            raise AcvaeError(
+                f"{self.name} has {self.width:,} columns, and the model takes {len(names):,}"
+            )
+        flat = self.x.reshape(len(self.x), -1)
+        columns = [(name, flat[:, n]) for n, name in enumerate(names)]
+        return table_of(self.name, [*columns, *self.vectors.items()], frozenset(names))
+
+    def pixels(self, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+        """A row per image, from 0 to 1."""
+        x = np.asarray(self.x)
+        if x.shape[1:] not in (shape, (math.prod(shape),), (1, *shape), (*shape, 1)):
+            raise AcvaeError(
+                f"{self.name}: images must have the shape (N, {math.prod(shape)}) or "
+                f"(N, {', '.join(map(str, shape))}), not {x.shape}"
+            )
+        if x.dtype.kind not in "buif" or not (x.min() >= 0 and x.max() <= self.white):
+            found = f"from {x.min()} to {x.max()}" if x.dtype.kind in "uif" else "not numbers"
+            raise AcvaeError(
+                f"{self.name}: pixels must be integers in 0..255 or floats in 0..1; "
+                f"these are {x.dtype}, {found}"
+            )
+        return np.ascontiguousarray(np.divide(x.reshape(len(x), -1), self.white, dtype=dtype))
+
+    @cached_property
+    def white(self) -> int:
+        """The brightest pixel's value. Integers that are all 0 or 1 are a binarised image."""
+        x = np.asarray(self.x)
+        return 255 if x.dtype.kind in "ui" and x.max() > 1 else 1
+
+
+def as_array(name: str, values: Any) -> np.ndarray:
+    if hasattr(values, "toarray"):
+        raise AcvaeError(f"{name} is sparse: give {name}.toarray()")
+    if np.ma.is_masked(values):
+        values = np.where(values.mask, None, values.data)
+    with refusing(f"{name} is not a rectangular array", ValueError, TypeError):
+        array = np.asarray(values)
+    if array.dtype.kind in "cV":
+        raise AcvaeError(f"{name} holds {array.dtype}, not real numbers or text")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def as_vector(name: str, values: Any, rows: int) -> pd.Series:
+    """A value for each row; a single value serves them all."""
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    if not isinstance(values, pd.Series | pd.Categorical):
+        values = as_array(name, values)
+        values = np.broadcast_to(values, rows) if not values.ndim else values
+        values = values[:, 0] if values.shape[1:] == (1,) else values
+    if values.shape != (rows,):
+        raise AcvaeError(
+            f"{name} must hold one label or number for each of the {rows:,} rows, "
+            f"but its shape is {values.shape}"
+        )
+    return pd.Series(values)
+
+
+def table_of(
+    name: str, columns: Sequence[tuple[str, Any]], measured: frozenset[str] = frozenset()
+) -> Table:
+    by_name = dict(columns)
+
+    def read(names: Sequence[str]) -> Iterator[pa.Table]:
+        step = rows_at_once(len(names))
+        for start in range(0, len(columns[0][1]), step):
+            piece = {n: _in_arrow(n, by_name[n], slice(start, start + step)) for n in names}
+            yield numbered(pa.table(piece), start + 1)
+
+    return Table(name, tuple(key for key, _ in columns), read, measured=measured)
+
+
+def _in_arrow(name: str, column: np.ndarray | pd.Series, rows: slice) -> pa.Array:
+    values = column.iloc[rows] if isinstance(column, pd.Series) else column[rows]
+    try:
+        if isinstance(values.dtype, pd.CategoricalDtype):  # as text, which pd.cut's are not
+            values = pd.Series(values).cat.rename_categories(str)
+        elif values.dtype == object:  # which may mix types
+            values = pd.Series(values).astype("string")
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, TypeError, UnicodeError):
+        raise AcvaeError(f"{name!r} holds {values.dtype}, not plain numbers or text") from None

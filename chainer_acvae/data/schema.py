@@ -1,0 +1,96 @@
+"""Prepared data: rows as training sees them, and the fitted preprocessing that a model stores."""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chainer_acvae.nn import GAUSSIAN, KINDS, Layout, Layouts
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    kind: str  # its name in KINDS
+    categories: tuple[str, ...] = ()  # a Bernoulli column has two, or holds numbers in 0..1
+    mean: float = 0.0  # a number is stored as (number − mean) / scale
+    scale: float = 1.0
+    fill: float = 0.0  # the stored value that stands in for a missing one
+
+    @property
+    def continuous(self) -> bool:
+        return KINDS[self.kind] is GAUSSIAN
+
+
+@dataclass(frozen=True)
+class Schema:
+    nuisance: Column
+    target: Column | None = None
+    features: tuple[Column, ...] = ()  # in the user's order; empty for images
+    image_shape: tuple[int, ...] | None = None
+
+    @property
+    def layouts(self) -> Layouts:
+        x = Layout(math.prod(self.image_shape)) if self.image_shape else _layout(*self.features)
+        return Layouts(x, _layout(self.nuisance), _layout(self.target) if self.target else Layout())
+
+    @property
+    def stored_features(self) -> list[Column]:
+        """The features in the order of x's columns."""
+        return sorted(self.features, key=lambda column: list(KINDS).index(column.kind))
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Schema":
+        def column(fields: Mapping[str, Any]) -> Column:
+            return Column(**{**fields, "categories": tuple(fields["categories"])})
+
+        return cls(
+            nuisance=column(stored["nuisance"]),
+            target=stored["target"] and column(stored["target"]),
+            features=tuple(map(column, stored["features"])),
+            image_shape=stored["image_shape"] and tuple(stored["image_shape"]),
+        )
+
+
+def _layout(*columns: Column) -> Layout:
+    kinds = [column.kind for column in columns]
+    sizes = tuple(len(column.categories) for column in columns if column.kind == "categorical")
+    return Layout(kinds.count("bernoulli"), kinds.count("gaussian"), sizes)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Rows in the stored form of `Layout` and in the run's dtype; s and y have one column."""
+
+    x: np.ndarray
+    s: np.ndarray
+    y: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Split":
+        return Split(self.x[rows], self.s[rows], None if self.y is None else self.y[rows])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    schema: Schema
+    train: Split
+    test: Split  # the validation rows, if the run asked for those
+    notes: tuple[str, ...] = ()  # what was decided about the data, for the run to print
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for split in (self.train, self.test):
+            for array in (split.x, split.s, split.y):
+                if array is not None:
+                    digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()

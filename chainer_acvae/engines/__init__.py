@@ -1,0 +1,1 @@
+"""What runs a method's operations: stock Chainer, or a tape over kernels."""

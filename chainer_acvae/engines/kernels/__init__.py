@@ -1,0 +1,1 @@
+"""Arithmetic alone: products, sums, elementwise functions and Adam."""

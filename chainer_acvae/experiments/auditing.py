@@ -1,0 +1,47 @@
+"""The audit of a saved run, and the files that it writes."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from chainer_acvae import figures
+from chainer_acvae.audit.attack import Progress
+from chainer_acvae.audit.model import audit_model
+from chainer_acvae.core import AcvaeError, refusing, storage
+from chainer_acvae.figures.leakage import depth_figure, tsne_figure
+from chainer_acvae.training.saved import open_run
+
+FILES = JSON, DEPTH_PLOT, TSNE_PLOT = "audit.json", "leakage.png", "tsne.png"
+
+
+def audit_run(
+    path: str | Path,
+    out: str | Path | None = None,
+    *,
+    seed: int = 0,
+    device: str = "cpu",
+    progress: Progress = iter,
+) -> dict[str, Any]:
+    """Audits a run folder or a model.h5 on one thread, and gives the content of audit.json."""
+    model, dataset = open_run(path, device)
+    folder = audit_folder(path, out)
+    with refusing(f"cannot use {folder} as a folder", OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise AcvaeError(f"cannot write in {folder}: name another folder with --out")
+    with threadpool_limits(1):
+        audit = audit_model(model, dataset, seed, progress)
+    storage.write_json(folder / JSON, audit)
+    figures.save(depth_figure(audit), folder / DEPTH_PLOT)
+    figures.save(tsne_figure(audit), folder / TSNE_PLOT)
+    return audit
+
+
+def audit_folder(path: str | Path, out: str | Path | None = None) -> Path:
+    """Models that share a folder under names of their own must not share an audit."""
+    path = Path(path)
+    if out is not None or path.is_dir():
+        return path if out is None else Path(out)
+    return path.parent if path.name == "model.h5" else path.with_name(f"{path.stem}-audit")

@@ -1,0 +1,1 @@
+"""A trained model: its networks on arrays, and then on users' rows."""

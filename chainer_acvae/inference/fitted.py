@@ -1,0 +1,59 @@
+"""Trained networks, on rows in the stored form of `Layout`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from chainer_acvae.core import AcvaeError, stream, to_host
+from chainer_acvae.data import Schema
+from chainer_acvae.methods import Method
+
+ROWS_AT_ONCE = 2048
+
+
+class Fitted:
+    def __init__(self, method: Method, schema: Schema) -> None:
+        self.method, self.schema, self.config = method, schema, method.config
+
+    def codes(self, x: np.ndarray, s: Any, *, mean: bool = False, seed: int = 0) -> np.ndarray:
+        return self.drawn_codes(x, s, None if mean else stream(seed, "codes"))
+
+    def drawn_codes(self, x: np.ndarray, s: Any, rng: np.random.Generator | None) -> np.ndarray:
+        """Posterior means if there is no generator."""
+        method, latent = self.method, self.config.latent
+
+        def encode(x: Any, s: Any) -> Any:
+            shape = (min(method.noise_draws, 1), 1, len(x), latent)
+            noise = method.device.send(rng.standard_normal(shape).astype(x.dtype)) if rng else []
+            return method.encode(method.layouts.x.expand(x), s, noise)[1]
+
+        return self._infer(encode, x, s)[:, :latent].copy()
+
+    def reconstructions(self, z: np.ndarray, s: np.ndarray | None) -> np.ndarray:
+        self.require("decoder")
+        if self.method.decoder_takes_s and s is None:
+            raise AcvaeError(f"this decoder also needs the nuisance, {self.schema.nuisance.name!r}")
+        return self.method.layouts.x.point_estimate(self._infer(self.method.decode, z, s))
+
+    def predictor_outputs(self, z: np.ndarray) -> np.ndarray:
+        """Logits for a categorical target; [mean | raw variance] for a continuous one."""
+        return self._infer(lambda z, s: self.method.nets["predictor"](z), z, None)
+
+    def require(self, network: str) -> None:
+        if network not in self.method.nets:
+            cure = ": train with --method vib, vfae or xie, and a --target"
+            raise AcvaeError(
+                f"a model of --method {self.config.method} has no {network}"
+                + cure * (network == "predictor")
+            )
+
+    def _infer(self, forward: Callable[..., Any], rows: np.ndarray, s: Any) -> np.ndarray:
+        """Runs `forward(rows, s)` on the device, a slice at a time."""
+        method, outputs = self.method, []
+        with method.inferring():
+            for start in range(0, len(rows), ROWS_AT_ONCE):
+                part, send = slice(start, start + ROWS_AT_ONCE), method.device.send
+                nuisance = None if s is None else method.layouts.s.expand(send(s[part]))
+                outputs.append(to_host(forward(send(rows[part]), nuisance).array))
+        return np.concatenate(outputs)

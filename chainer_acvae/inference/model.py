@@ -1,0 +1,94 @@
+"""A trained model: load it, encode, decode."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from chainer_acvae import methods
+from chainer_acvae.core import AcvaeError, Config, chainer, refusing, storage
+from chainer_acvae.core.devices import gpu_problem, resolve_device
+from chainer_acvae.data import Schema
+from chainer_acvae.inference.fitted import Fitted
+
+PRETRAINED = Path(__file__).parents[1] / "pretrained"  # MNIST, full, λ = 20, seed 0
+PICKLE_VERSION = 2
+
+
+class Model(Fitted):
+    """Networks with the configuration and the preprocessing that they were trained under."""
+
+    __module__ = "chainer_acvae"  # pickles name the public API alone
+
+    def save(self, path: str | Path) -> None:
+        storage.write_archive(Path(path), "model", *_contents(self.method, self.schema))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": PICKLE_VERSION, "contents": _contents(self.method, self.schema)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "version" in state:
+            storage.check_version("this pickle", state["version"], PICKLE_VERSION)
+        # Version 1 held our objects themselves.
+        weights, details = state.get("contents") or _contents(state["method"], state["schema"])
+        device = details["config"]["device"]
+        usable = device == "cpu" or not gpu_problem(int(device))
+        super().__init__(*_restored(weights, details, device if usable else "cpu"))
+
+    # These four take arrays or DataFrames in the user's own units and labels. They import
+    # `serving` late, because pandas and Arrow would delay the first step of training.
+
+    def encode(self, x: Any, s: Any = None, *, mean: bool = False, seed: int = 0) -> np.ndarray:
+        """A sampled code per row; with `mean`, the posterior mean, which leaks more.
+
+        `s` is needed only if the encoder takes it and the DataFrame `x` lacks that column.
+        """
+        from chainer_acvae.inference import serving
+
+        return serving.all_codes(self, serving.arrays_of(self, x, s), mean, seed)
+
+    def decode(self, z: Any, s: Any = None) -> Any:
+        """What each code stands for under `s`: a DataFrame, or a row of pixels in 0..1."""
+        from chainer_acvae.inference import serving
+
+        return serving.decoded(self, z, s)
+
+    def transfer(self, x: Any, s: Any = None, *, to: Any, mean: bool = False, seed: int = 0) -> Any:
+        """The rows as they would be under the nuisance value `to`, in the form of `x`."""
+        from chainer_acvae.inference import serving
+
+        arrays = serving.arrays_of(self, x, s)
+        swap = serving.Swap(self, to, len(arrays.x), "to")
+        return swap.like(serving.all_codes(self, arrays, mean, seed), arrays)
+
+    def predict(self, x: Any, s: Any = None, *, mean: bool = False, seed: int = 0) -> np.ndarray:
+        """A supervised method's likeliest label, or expected value, for each row."""
+        from chainer_acvae.inference import serving
+
+        self.require("predictor")
+        z = serving.all_codes(self, serving.arrays_of(self, x, s), mean, seed)
+        return next(iter(serving.predictions(self, z).values()))
+
+
+def load(path: str | Path, device: str | int = "cpu") -> Model:
+    """The model in a run folder or a model.h5; "pretrained" is the one that ships."""
+    if str(path) == "pretrained" and not Path(path).exists():
+        path = PRETRAINED
+    file = Path(path, "model.h5") if Path(path).is_dir() else Path(path)
+    if not file.is_file():
+        raise AcvaeError(f"{path} is neither a model nor a run that has finished an epoch")
+    with refusing(f"{file} is damaged", KeyError, ValueError):
+        return Model(*_restored(*storage.read_archive(file, "model"), device))
+
+
+def _contents(method: methods.Method, schema: Schema) -> tuple[dict[str, np.ndarray], dict]:
+    details = {"config": method.config.to_json(), "schema": schema.to_json()}
+    return method.networks.weights(), details
+
+
+def _restored(weights: dict, details: dict, device: str | int) -> tuple[methods.Method, Schema]:
+    config = Config.from_json(details["config"]).replace(device=device)
+    schema = Schema.from_json(details["schema"])
+    method = methods.build(config.replace(device=resolve_device(config.device)), schema.layouts)
+    chainer.serializers.NpzDeserializer(weights).load(method.networks)
+    return method, schema

@@ -1,0 +1,195 @@
+"""Runs a trained model over a user's rows, a chunk at a time, in the user's own units."""
+
+import dataclasses
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import scipy.special
+
+from chainer_acvae.core import AcvaeError, counted, stream
+from chainer_acvae.data.prepare import convert, notes
+from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of
+from chainer_acvae.data.readers.table import Table, column_names
+from chainer_acvae.inference.fitted import Fitted
+
+
+class Encoding:
+    """The codes of a source's rows, in order. The chunks do not change the noise."""
+
+    def __init__(
+        self, model: Fitted, source: Table | Arrays, mean: bool, seed: int, keep: Sequence[str] = ()
+    ) -> None:
+        if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+            raise AcvaeError(f"seed must be a whole number, 0 or more, not {seed!r}")
+        self.model, self.source, self.rows = model, source, 0
+        self._seed, self._blank_rows = None if mean else int(seed), 0
+        self._filled: Counter[str] = Counter()
+        self._pixels, self.table = _opened(model, source)
+        self._nuisance = [model.schema.nuisance] if model.method.encoder_takes_s else []
+        self.table.require(column.name for column in model.schema.features)
+        if self._nuisance and model.schema.nuisance.name not in self.table.columns:
+            needs = "this encoder (--cond full) also needs the nuisance"
+            if isinstance(source, Arrays) and not isinstance(source.x, pd.DataFrame):
+                raise AcvaeError(f"{needs}, as s")
+            self.table.require([model.schema.nuisance.name], preface=f"{needs}, s: ")
+        self._keep = [name for given in keep for name in self.table.matching(given, "--keep")]
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, dict[str, pa.Array]]]:
+        features, dtype = self.model.schema.stored_features, self.model.config.dtype
+        columns = [*features, *self._nuisance]
+        noise = None
+        names = [column.name for column in columns] + self._keep
+        for chunk in self.table.chunks(names or self.table.columns):
+            self._filled += Counter({c.name: int(chunk[c.name].missing.sum()) for c in columns})
+            numbers = next(iter(chunk.values())).rows
+            size = len(numbers)
+            if self._pixels is None:
+                x = convert.stored_rows(features, chunk, dtype)
+            else:
+                x = self._pixels[self.rows : self.rows + size]
+            s = convert.stored_rows(self._nuisance, chunk, dtype) if self._nuisance else None
+            if not self.rows:
+                first_number = numbers[0]
+                noise = None if self._seed is None else _noise_for(x[0], self._seed)
+            self.rows += size
+            self._blank_rows = int(numbers[-1] - first_number) + 1 - self.rows
+            kept = {name: chunk[name].as_given() for name in self._keep}
+            yield self.model.drawn_codes(x, s, noise), kept
+
+    def notes(self) -> list[str]:
+        """What the user must be told, once the rows have been read."""
+        told = list(self.table.notes)
+        if self._blank_rows:
+            skipped = counted(self._blank_rows, "blank row")
+            told.append(f"Skipped {skipped} between others, so match results by a --keep column.")
+        return told + ([notes.filled(self._filled)] if self._filled else [])
+
+
+def _noise_for(first_row: np.ndarray, seed: int) -> np.random.Generator:
+    """The seed alone would give every call the same noise, and rows sent singly would leak."""
+    return stream(seed, f"codes {(first_row.astype(float).round(3) + 0.0).tolist()}")
+
+
+def _opened(model: Fitted, source: Table | Arrays) -> tuple[np.ndarray | None, Table]:
+    """The pixels, if the model takes images; and every other column, by the model's names."""
+    schema = model.schema
+    if isinstance(source, Table):
+        if schema.image_shape:
+            raise AcvaeError(f"this model takes images, in .npz, HDF5 or IDX, unlike {source.name}")
+        return None, source
+    vectors = dict(source.vectors)
+    if schema.nuisance.name not in vectors and "s" in vectors:
+        vectors[schema.nuisance.name] = vectors.pop("s")
+    if schema.image_shape:
+        vectors.setdefault("row", pd.Series(np.arange(len(source.x))))  # a table needs a column
+        pixels = source.pixels(schema.image_shape, model.config.dtype)
+        return pixels, table_of(source.name, list(vectors.items()))
+    names = [column.name for column in schema.features]
+    return None, dataclasses.replace(source, vectors=vectors).table(names)
+
+
+def arrays_of(model: Fitted, x: Any, s: Any) -> Arrays:
+    """What a caller in Python gave."""
+    return Arrays.of("x", x, {} if s is None else {model.schema.nuisance.name: s})
+
+
+def all_codes(model: Fitted, source: Arrays, mean: bool, seed: int) -> np.ndarray:
+    encoding = Encoding(model, source, mean, seed)
+    codes = np.concatenate([z for z, _ in encoding])
+    for note in encoding.notes():
+        warnings.warn(note, stacklevel=3)
+    return codes
+
+
+def checked_codes(model: Fitted, z: Any) -> np.ndarray:
+    codes, latent = as_array("z", z), model.config.latent
+    if codes.shape[1:] != (latent,) or not len(codes):
+        raise AcvaeError(f"z must have the shape (N, {latent}), not {codes.shape}")
+    if codes.dtype.kind not in "buif" or not np.isfinite(codes).all():
+        raise AcvaeError("z must hold finite numbers")
+    return np.ascontiguousarray(codes, model.config.dtype)
+
+
+def stored_nuisance(model: Fitted, values: Any, rows: int, name: str) -> np.ndarray:
+    """The argument `name`, which is a label or number, or one for each row."""
+    column = model.schema.nuisance
+    table = table_of(name, [(column.name, as_vector(name, values, rows))])
+    parts = []
+    for chunk in table.chunks([column.name]):
+        if chunk[column.name].missing.any():
+            raise AcvaeError(f"{name} needs a value of {column.name!r}, and one is missing")
+        parts.append(convert.stored_rows([column], chunk, model.config.dtype))
+    return np.concatenate(parts)
+
+
+def decoded(model: Fitted, z: Any, s: Any) -> np.ndarray | pd.DataFrame:
+    codes = checked_codes(model, z)
+    nuisance = None if s is None else stored_nuisance(model, s, len(codes), "s")
+    x = model.reconstructions(codes, nuisance)
+    if model.schema.image_shape:
+        return x
+    return pd.DataFrame(feature_columns(model, x), z.index if isinstance(z, pd.DataFrame) else None)
+
+
+def feature_columns(model: Fitted, x: np.ndarray) -> dict[str, np.ndarray]:
+    """Stored rows as the user's columns, in the order of the training file."""
+    stored = zip(model.schema.stored_features, x.T, strict=True)
+    columns = {column.name: convert.restored(column, values) for column, values in stored}
+    return {column.name: columns[column.name] for column in model.schema.features}
+
+
+class Swap:
+    """Decodes under the nuisance `to`: one value, or one for each of `rows`."""
+
+    def __init__(self, model: Fitted, to: Any, rows: int, argument: str) -> None:
+        model.require("decoder")
+        if not model.method.decoder_takes_s:
+            raise AcvaeError("this decoder (--cond basic) is not given the nuisance to swap")
+        self._model, self._s = model, stored_nuisance(model, to, rows, argument)
+        nuisance = model.schema.nuisance
+        if nuisance.categories:
+            self._shown = convert.restored(nuisance, self._s[:, 0])
+        else:  # as given: the stored value is rounded
+            self._shown = as_vector(argument, to, rows).to_numpy("float64")
+
+    def columns(self, z: np.ndarray, source: Table | Arrays) -> dict[str, np.ndarray]:
+        """In the source's form: a table's features and nuisance in its order, or arrays x and s."""
+        model, schema = self._model, self._model.schema
+        x = model.reconstructions(z, np.broadcast_to(self._s, (len(z), 1)).copy())
+        s = np.broadcast_to(self._shown, len(z))
+        if isinstance(source, Table):
+            order = source.columns
+        elif isinstance(source.x, pd.DataFrame) and not schema.image_shape:
+            order = column_names(source.x.columns)
+        else:
+            if not schema.image_shape:
+                x = np.column_stack(list(feature_columns(model, x).values()))
+            elif source.white == 255:
+                x = np.rint(255 * x).astype(np.uint8)
+            return {"x": x.reshape(len(z), *source.x.shape[1:]), "s": s}
+        columns = feature_columns(model, x) | {schema.nuisance.name: s}
+        return {name: columns[name] for name in order if name in columns}
+
+    def like(self, z: np.ndarray, source: Arrays) -> np.ndarray | pd.DataFrame:
+        columns = self.columns(z, source)
+        if isinstance(source.x, pd.DataFrame) and not self._model.schema.image_shape:
+            return pd.DataFrame(columns, source.x.index)
+        return columns["x"]
+
+
+def predictions(model: Fitted, z: np.ndarray) -> dict[str, np.ndarray]:
+    """The target's likeliest value, then the probability of each category."""
+    outputs, target = model.predictor_outputs(z), model.schema.target
+    assert target, "a supervised method has a target"
+    estimate = model.method.layouts.y.point_estimate(outputs)[:, 0]
+    columns = {f"predicted_{target.name}": convert.restored(target, estimate)}
+    if target.categories:
+        shares = scipy.special.softmax(outputs, axis=1)
+        for label, share in zip(target.categories, shares.T, strict=True):
+            columns[f"p({label})"] = share
+    return columns

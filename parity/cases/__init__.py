@@ -1,0 +1,1 @@
+"""What is recorded: the inputs of the cases, and their files."""

@@ -1,0 +1,59 @@
+"""Read what a port hands back."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from parity.cases.files import datasets
+from parity.errors import ParityError
+from parity.reference.operations import Tensors
+
+SUFFIXES = (".npz", ".h5", ".hdf5")
+Answer = Mapping[str, Any] | str | Path
+
+
+def read_file(path: Path) -> Tensors:
+    if not path.is_file():
+        raise ParityError(f"there is no answer file {path}")
+    try:
+        if h5py.is_hdf5(path):
+            with h5py.File(path, "r") as file:
+                if "expected" in file and "inputs" in file:
+                    raise ValueError("it is a case, not a port's answer to one")
+                return datasets(file)
+        if not zipfile.is_zipfile(path):
+            raise ValueError("it is neither HDF5 nor a complete .npz")
+        with np.load(path, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise ParityError(f"cannot read the answer {path}: {error}") from error
+
+
+def read_answer(answer: Answer) -> Tensors:
+    given = answer if isinstance(answer, Mapping) else read_file(Path(answer))
+    tensors = {}
+    for name, value in given.items():
+        try:
+            tensor = np.asarray(value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ParityError(f"{name} cannot be read as an array: {error}") from error
+        if tensor.dtype.kind not in "fiu":
+            raise ParityError(f"{name} holds {tensor.dtype}, not real numbers")
+        tensors[name.removeprefix("/")] = tensor
+    return tensors
+
+
+def answer_files(folder: Path) -> dict[str, Path]:
+    """The answers in a folder, by the names of their cases."""
+    files: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()):
+        if path.suffix in SUFFIXES and files.setdefault(path.stem, path) != path:
+            raise ParityError(f"both {files[path.stem]} and {path} answer {path.stem}; keep one")
+    if not files:
+        raise ParityError(f"there are no answers ({', '.join(SUFFIXES)}) in {folder}")
+    return files
