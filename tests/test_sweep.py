@@ -85,7 +85,7 @@ def test_a_failed_run_and_a_killed_worker_cost_only_themselves(
     class Doomed(subprocess.Popen):
         def __init__(self, command, **options):
             super().__init__(command, **options)
-            if json.loads(command[-1])["out"] == str(killed):
+            if json.loads(command[-1])[2] == str(killed):
                 os.kill(self.pid, signal.SIGKILL)
 
     monkeypatch.setattr(worker.subprocess, "Popen", Doomed)

@@ -39,10 +39,11 @@ def _nll(
 def _pairwise_kl(kernels: Kernels, weight: np.floating, posterior: Array) -> list[Array]:
     share, half = 1 / len(posterior), 0.5 * weight
     mean, ln_var = halves(posterior)
-    centred = mean - kernels.mean(mean, axis=0)
+    centred = mean - kernels.sum(mean, axis=0) / len(mean)
     offset, var, precision = centred * centred, kernels.exp(ln_var), kernels.exp(-ln_var)
-    by_spread = half * kernels.mean(precision, axis=0) * share
-    by_precision = half * kernels.mean(var + offset, axis=0) * share + half * share * offset
+    by_spread = half * (kernels.sum(precision, axis=0) / len(mean)) * share
+    spread = kernels.sum(var + offset, axis=0) / len(mean)
+    by_precision = half * spread * share + half * share * offset
     by_centred = (by_spread + half * share * precision) * 2.0 * centred
     by_ln_var = var * by_spread - precision * by_precision
     return [side_by_side(_uncentred(kernels, by_centred), by_ln_var)]
@@ -65,7 +66,7 @@ def _conditional_kl(
 
 def _mmd(kernels: Kernels, weight: np.floating, z: Array, groups: Array) -> list[Array]:
     total, matmul, rate = kernels.sum, kernels.matmul, -0.5 / z.shape[1]
-    centred = z - kernels.mean(z, axis=0)
+    centred = z - kernels.sum(z, axis=0) / len(z)
     norms = total(centred * centred, axis=1, keepdims=True)
     kernel = kernels.exp((norms + norms.T - 2 * matmul(centred, centred.T)) * rate)
     by_distance = rate * (kernel * (weight * losses.mmd_pair_weights(groups, kernels.dot)))

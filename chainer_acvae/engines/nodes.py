@@ -2,6 +2,7 @@
 
 import itertools
 import numbers
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,8 +32,8 @@ class Node:
         """This node and all that it was computed from, the latest first."""
         found = [self]
         for node in found:
-            found += [n for n in node.inputs if isinstance(n, Node) and n not in found]
-        return sorted(set(found), key=lambda node: -node.number)
+            found.extend(n for n in node.inputs if isinstance(n, Node) and n not in found)
+        return sorted(found, key=operator.attrgetter("number"), reverse=True)
 
 
 class Term(Node):
@@ -45,7 +46,7 @@ class Term(Node):
         return self._value()
 
     def __mul__(self, weight: Any) -> "Term":
-        if not isinstance(weight, numbers.Real):
+        if not isinstance(weight, (float, numbers.Real)):
             raise Declined("a loss is multiplied by something other than a number")
         factor = float(weight)
         return Term(lambda: factor * self.array, [self], lambda gradient: [factor * gradient])

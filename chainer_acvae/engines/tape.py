@@ -14,7 +14,7 @@ class Tape:
         self.kernels, self.name = kernels, kernels.engine
         self._unvisited: list[MLP] = []  # the networks of the player whose turn it is
         self._learning: list[MLP] = []
-        self._step: tuple[float, ...] = ()
+        self._step: tuple[Any, ...] = ()
         # Each network's last pass. The adversary sees the same codes twice in a step.
         self._passes: dict[MLP, tuple[list[Array], list[Array]]] = {}
 
@@ -39,15 +39,17 @@ class Tape:
     def minimize(self, optimizer: Any, loss: Node) -> None:
         """Plain Adam moves each layer as its gradient is found; any other is left to Chainer."""
         self._learning = list(optimizer.target.children())
-        self._unvisited, self._step = self._learning[:], plain_adam_step(optimizer, self.kernels)
-        gradients = {loss: self._learning[0].l1.W.dtype.type(1)}
+        self._unvisited = self._learning[:]
+        self._step = plain_adam_step(optimizer, self._learning, self.kernels)
+        gradients = {loss: self._learning[0].l1.W.raw_array.dtype.type(1)}
         for node in loss.history():
             parts = node.backward(gradients.pop(node))
-            for source, part in reversed(list(zip(node.inputs, parts, strict=True))):
-                if isinstance(source, Term) and source in gradients:
+            for source, part in zip(node.inputs[::-1], parts[::-1], strict=True):
+                if not isinstance(source, Node):
+                    continue
+                if source in gradients and isinstance(source, Term):
                     raise Declined("a loss holds one term twice")
-                if isinstance(source, Node):
-                    gradients[source] = part + gradients[source] if source in gradients else part
+                gradients[source] = part + gradients[source] if source in gradients else part
         if self._unvisited:
             raise Declined("an optimiser holds a network that its loss does not use")
         if not self._step:
@@ -62,7 +64,7 @@ class Tape:
                 activations.append(kernels.linear(activations[-1], layer, layer is not layers[-1]))
             if chainer.config.enable_backprop:
                 self._passes[network] = arrays, activations
-        has_source = any(isinstance(item, Node) for item in inputs)
+        has_source = Node in map(type, inputs)
 
         def backward(gradient: Array) -> list[Array]:
             if learns := network in self._learning:
@@ -97,6 +99,6 @@ class Tape:
 
 
 def _arrays(inputs: tuple[Node | Array, ...]) -> list[Array]:
-    if any(isinstance(item, chainer.Variable) for item in inputs):
+    if Variable in map(type, inputs) or chainer.Parameter in map(type, inputs):
         raise Declined("a Chainer variable is passed to an operation")
     return [item.array if isinstance(item, Node) else item for item in inputs]

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from chainer_acvae.core import AcvaeError, Config, chainer, stream
 from chainer_acvae.core.devices import Array, chainer_device
-from chainer_acvae.engines.kernels.arrays import FusedKernels
+from chainer_acvae.engines.kernels.fused import FusedKernels
 from chainer_acvae.engines.stock import StockEngine
 from chainer_acvae.engines.tape import Tape
 from chainer_acvae.methods.rehearsal import objection

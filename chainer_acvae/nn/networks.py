@@ -17,15 +17,16 @@ class MLP(chainer.Chain):
     def __init__(self, sizes: Sequence[int], rng: np.random.Generator, dtype: str) -> None:
         super().__init__()
         self.depth = len(sizes) - 1
+        self._names = [f"l{number}" for number in range(1, len(sizes))]
         with self.init_scope(), chainer.using_config("dtype", np.dtype(dtype)):
-            for number, (fan_in, fan_out) in enumerate(itertools.pairwise(sizes), start=1):
+            for name, (fan_in, fan_out) in zip(self._names, itertools.pairwise(sizes), strict=True):
                 # Chainer's default, LeCun normal with zero biases, but from our own generator.
                 weights = rng.standard_normal((fan_out, fan_in)) / np.sqrt(fan_in)
-                setattr(self, f"l{number}", L.Linear(fan_in, fan_out, initialW=weights))
+                setattr(self, name, L.Linear(fan_in, fan_out, initialW=weights))
 
     @property
     def layers(self) -> list[Any]:
-        return [vars(self)[f"l{number}"] for number in range(1, self.depth + 1)]
+        return list(map(self.__dict__.__getitem__, self._names))
 
     def forward(self, *inputs: Any) -> chainer.Variable:
         h = F.concat(inputs) if len(inputs) > 1 else inputs[0]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from chainer_acvae.core import Array
 from chainer_acvae.data import Split
 from chainer_acvae.methods import Batch, Method
 
@@ -23,11 +24,11 @@ class DeviceSplit:
         return len(self._x)
 
     def batches(
-        self, size: int, noise_rng: np.random.Generator, order: np.ndarray | None = None
+        self, size: int, noise_rng: np.random.Generator, order: Array = None
     ) -> Iterator[Batch]:
         """Every row once. The last batch is short if `size` does not divide the rows."""
         method, config, layouts = self._method, self._method.config, self._method.layouts
-        device_order = None if order is None else method.device.send(order)
+        order = method.device.send(np.arange(len(self)) if order is None else order)
         per_row = method.noise_draws * config.k * config.latent
         block_rows = size * max(1, NOISE_BLOCK // max(1, size * per_row))
         for start in range(0, len(self), size):
@@ -38,8 +39,8 @@ class DeviceSplit:
                 drawn = noise_rng.standard_normal(min(block_rows, len(self) - start) * per_row)
                 block = method.device.send(drawn.astype(config.dtype))
             noise = block[offset * per_row : (offset + stop - start) * per_row]
-            rows = slice(start, stop) if device_order is None else device_order[start:stop]
+            rows = order[start:stop]
             shape = (method.noise_draws, config.k, stop - start, config.latent)
-            y = None if self._y is None else layouts.y.expand(self._y[rows])
-            x, s = layouts.x.expand(self._x[rows]), layouts.s.expand(self._s[rows])
-            yield Batch(x, s, y, noise.reshape(shape))
+            y = None if self._y is None else layouts.y.expand(self._y.take(rows, axis=0))
+            x, s = self._x.take(rows, axis=0), self._s.take(rows, axis=0)
+            yield Batch(layouts.x.expand(x), layouts.s.expand(s), y, noise.reshape(shape))

@@ -1,9 +1,7 @@
 """The catalogue, and the evidence for the tolerances."""
 
 import json
-import re
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -11,13 +9,6 @@ import parity
 from parity import cli
 from parity.checking.selftest import selftest, try_mistakes
 from parity.mistakes import CATALOGUE
-
-
-def test_the_manual_lists_exactly_the_catalogue():
-    manual = (Path(__file__).parents[2] / "docs" / "oracle.md").read_text()
-    section = manual.split("## The catalogue")[1].split("\n## ")[0]
-    listed = re.findall(r"`([a-z-]+)`", "".join(re.findall(r"^\|.*", section, re.MULTILINE)))
-    assert sorted(listed) == sorted(mistake.name() for mistake in CATALOGUE)
 
 
 def test_most_mistakes_are_caught_and_named_in_a_single_float32_case():

@@ -1,6 +1,5 @@
 """Elementwise loops for the CPU. No fast-math: every operation rounds as NumPy's does."""
 
-import functools
 from typing import Any
 
 import numba
@@ -11,8 +10,32 @@ _loop = numba.njit(cache=True, error_model="numpy", nogil=True)
 
 
 @_loop
+def add_bias(bias: np.ndarray, h: np.ndarray) -> None:
+    for i in range(len(h)):
+        for j in range(bias.size):
+            h[i, j] += bias[j]
+
+
+@_loop
+def column_sums(rows: np.ndarray) -> np.ndarray:
+    total = np.zeros(rows.shape[1], rows.dtype)
+    for i in range(len(rows)):
+        for j in range(total.size):
+            total[j] += rows[i, j]
+    return total
+
+
+@_loop
+def row_peaks(logits: np.ndarray) -> np.ndarray:
+    peaks = logits[:, :1].copy()
+    for j in range(1, logits.shape[1]):
+        for i in range(len(logits)):
+            peaks[i, 0] = max(peaks[i, 0], logits[i, j])
+    return peaks
+
+
+@_loop
 def tanh_backward(y: np.ndarray, gradient: np.ndarray) -> None:
-    """In place on `gradient`."""
     one = y.dtype.type(1)
     y, gradient = y.reshape(-1), gradient.reshape(-1)
     for i in range(y.size):
@@ -33,27 +56,15 @@ def _finish_sigmoid_error(x: np.ndarray, odds: np.ndarray, scale: np.floating) -
         odds[i] = (one - one / (one + odds[i])) * scale - x[i] * scale
 
 
-def adam(gradient: np.ndarray, *arguments: Any) -> None:
-    """Chainer's Adam, in place, given the step's size, 1 − β1, 1 − β2, ε, weights, m and v."""
-    *step, weights, m, v = arguments
-    _adam(gradient, weights, m, v, (*step, _resting(step[1])))
-
-
-@functools.lru_cache(typed=True)
-def _resting(rate1: np.floating) -> np.floating:
-    """Where the gradient stays zero (always-black pixels), m decays until rate1·m rounds to zero.
-
-    It then rests at a denormal no larger than this, which many processors multiply slowly.
-    """
-    return np.finfo(rate1.dtype).smallest_subnormal * int(0.49 / rate1)
-
-
 @_loop
-def _adam(
-    gradient: np.ndarray, weights: np.ndarray, m: np.ndarray, v: np.ndarray, scalars: tuple
+def adam(
+    gradient: Any, alpha_t: Any, rate1: Any, rate2: Any, eps: Any, weights: Any, m: Any, v: Any
 ) -> None:
-    alpha_t, rate1, rate2, eps, resting = scalars
+    """Chainer's Adam, in place. The rates are 1 − β1 and 1 − β2."""
     zero, unmoved = m.dtype.type(0), m.dtype.type(1e-20)
+    # Where the gradient stays zero (always-black pixels), m decays until rate1·m rounds to zero.
+    # It then rests at a denormal no larger than this, which many processors multiply slowly.
+    resting = m.dtype.type(np.nextafter(zero, unmoved) * int(0.49 / rate1))
     gradient, weights = gradient.reshape(-1), weights.reshape(-1)
     m, v = m.reshape(-1), v.reshape(-1)
     for i in range(weights.size):
