@@ -20,7 +20,7 @@ from parity.mistakes import CATALOGUE
 JSON_VERSION = 1
 EXIT_CODES = {"pass": 0, "fail": 1, "partial": 3}
 BAD_INPUT = 2
-MOST_STEPS = 100
+MOST_STEPS, EPOCH = 100, 600
 
 
 class Parser(argparse.ArgumentParser):
@@ -96,6 +96,18 @@ def export_command(args: argparse.Namespace) -> int:
     return 0
 
 
+def bits_command(args: argparse.Namespace) -> int:
+    if not 0 <= args.steps <= 10 * EPOCH:
+        raise ParityError(f"--steps must be from 0 to {10 * EPOCH}, not {args.steps}")
+    from parity.recording.inputs import write_inputs  # late, as in `recordings`
+
+    if args.folder.exists() and any(args.folder.iterdir()):
+        raise ParityError(f"{args.folder} is not empty: name a new folder")
+    args.folder.mkdir(parents=True, exist_ok=True)
+    print(f"{write_inputs(args.folder, args.steps)}  {args.folder / 'weights.bin'}")
+    return 0
+
+
 def check_command(args: argparse.Namespace) -> int:
     result = survey(args.answers, args.case, args.cases)
     if args.json:
@@ -118,7 +130,7 @@ def selftest_command(args: argparse.Namespace) -> int:
 
 def parser() -> Parser:
     root = Parser(prog="python -m parity", description="Is a port the same model, and if not, why?")
-    commands = root.add_subparsers(required=True, metavar="list | export | check | selftest")
+    commands = root.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, handler: Any, summary: str) -> Parser:
         sub = commands.add_parser(
@@ -130,6 +142,7 @@ def parser() -> Parser:
     listing = command("list", list_command, "name the cases, or show the tensors of one")
     exporting = command("export", export_command, "copy the committed cases, or record new ones")
     checking = command("check", check_command, "compare a port's answers with their cases")
+    bits = command("bits", bits_command, "write what a port needs to reach the portable hash")
     testing = command(
         "selftest", selftest_command, "show that the tolerances tell right from wrong"
     )
@@ -150,6 +163,8 @@ def parser() -> Parser:
         "--steps", type=int, default=3, help="for --config and --run (default 3)"
     )
     exporting.add_argument("--overwrite", action="store_true", help="replace files that differ")
+    bits.add_argument("folder", type=Path, help="a new folder, for inputs.bin and weights.bin")
+    bits.add_argument("--steps", type=int, default=EPOCH, help=f"(default {EPOCH}, one epoch)")
     checking.add_argument("answers", type=Path, help="CASE.npz or CASE.h5, or a folder of them")
     checking.add_argument("--allow-partial", action="store_true", help="exit 0 on a partial pass")
     for sub in (listing, exporting, checking):

@@ -14,7 +14,7 @@ from chainer_acvae.core.errors import AcvaeError
 CHOICES = {
     "cond": ("full", "partial", "basic"),
     "dtype": ("float32", "float64"),
-    "engine": ("fused", "stock"),
+    "engine": ("fused", "stock", "portable"),
     "missing": ("drop", "fill"),
 }
 SHIPPED_DATA = ("mnist", "adult", "german")
@@ -67,6 +67,8 @@ class Config:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, _checked(field.name, getattr(self, field.name)))
+        if self.engine == "portable" and self.dtype != "float32":
+            raise AcvaeError(f"--engine portable is specified for float32, not {self.dtype}")
 
     def replace(self, **changes: Any) -> "Config":
         return dataclasses.replace(self, **changes)

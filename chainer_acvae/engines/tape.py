@@ -1,8 +1,10 @@
 """A short tape of whole networks and losses, on bare arrays, in place of Chainer's graph."""
 
+import functools
 from typing import Any
 
 from chainer_acvae.core import Array, chainer, halves, side_by_side
+from chainer_acvae.engines.functions import KernelFunctions
 from chainer_acvae.engines.gradients import GRADIENTS
 from chainer_acvae.engines.nodes import Declined, Node, Term
 from chainer_acvae.engines.optimizers import plain_adam_step
@@ -29,12 +31,13 @@ class Tape:
         if operation not in GRADIENTS:
             raise Declined(f"{operation.__name__} has no entry in engines/gradients.py")
 
-        def value() -> Array:
-            with using_engine(None), chainer.no_backprop_mode():
-                return operation(*map(Variable, arrays), **constants).array
-
+        value = functools.partial(self._value, operation.__wrapped__, arrays, constants)
         gradients = GRADIENTS[operation]
         return Term(value, inputs, lambda g: gradients(self.kernels, g, *arrays, **constants))
+
+    def _value(self, loss: Any, arrays: list[Array], constants: dict[str, Any]) -> Array:
+        with using_engine(None), chainer.no_backprop_mode():
+            return loss(*map(Variable, arrays), **constants).array
 
     def minimize(self, optimizer: Any, loss: Node) -> None:
         """Plain Adam moves each layer as its gradient is found; any other is left to Chainer."""
@@ -96,6 +99,21 @@ class Tape:
             return [side_by_side(kernels.sum(gradient, axis=0), by_ln_var)]
 
         return Node((mean + deviation * noise).reshape(-1, noise.shape[-1]), inputs, backward)
+
+
+class PortableTape(Tape):
+    """The losses' values are computed by the kernels too, not by Chainer."""
+
+    def minimize(self, optimizer: Any, loss: Node) -> None:
+        try:
+            super().minimize(optimizer, loss)
+        finally:
+            self.kernels.finish_learning()  # other threads learn while this one goes on
+
+    def _value(self, loss: Any, arrays: list[Array], constants: dict[str, Any]) -> Array:
+        functions = chainer.using_config("acvae_functions", KernelFunctions(self.kernels))
+        with using_engine(None), functions:
+            return loss(*arrays, **constants)
 
 
 def _arrays(inputs: tuple[Node | Array, ...]) -> list[Array]:

@@ -10,8 +10,10 @@ from typing import Any, ClassVar
 from chainer_acvae.core import AcvaeError, Config, chainer, stream
 from chainer_acvae.core.devices import Array, chainer_device
 from chainer_acvae.engines.kernels.fused import FusedKernels
+from chainer_acvae.engines.kernels.portable import portable_kernels
+from chainer_acvae.engines.nodes import Declined
 from chainer_acvae.engines.stock import StockEngine
-from chainer_acvae.engines.tape import Tape
+from chainer_acvae.engines.tape import PortableTape, Tape
 from chainer_acvae.methods.rehearsal import objection
 from chainer_acvae.nn import MLP, Batch, Layouts, Networks, Variable, using_engine
 from chainer_acvae.nn.losses import nll, sample
@@ -99,7 +101,12 @@ class Method(ABC):
         """The one that was asked for, unless its results would not be stock Chainer's."""
         if self.config.engine == "stock":
             return StockEngine()
-        if reason := objection(self):
+        reason = objection(self)
+        if self.config.engine == "portable":
+            if reason:  # stock's bits would pass for portable ones
+                raise Declined(reason)
+            return PortableTape(portable_kernels(self.device.xp, self.config.threads or 1))
+        if reason:
             warnings.warn(f"Using the stock engine: {reason}.", stacklevel=1)
             return StockEngine()
         return Tape(FusedKernels(self.device.xp))

@@ -39,7 +39,9 @@ def objection(method: Any) -> str | None:
 
 
 def _results(method: Any, engine: Any) -> list[tuple[str, np.ndarray]]:
-    config = method.config.replace(hidden=5, latent=4, dtype="float64", device="cpu")
+    config = method.config.replace(
+        hidden=5, latent=4, dtype="float64", device="cpu", engine="stock"
+    )
     few = (Layout(min(b, 4), min(g, 4), c[:2]) for b, g, c in map(astuple, method.layouts))
     twin, rng = type(method)(config, Layouts(*few)), np.random.default_rng(0)
     twin.engine = engine

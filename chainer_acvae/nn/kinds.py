@@ -8,8 +8,11 @@ import math
 
 import numpy as np
 
-from chainer_acvae.core import Array, F, array_module, halves, side_by_side
-from chainer_acvae.nn.operations import Kernels, Variable
+from chainer_acvae.core import Array, array_module, halves, side_by_side
+from chainer_acvae.core.statistics import Statistics
+from chainer_acvae.nn.operations import F, Kernels, Variable
+
+LN_2_PI = 1.8378770664093453
 
 
 class Bernoulli:
@@ -42,7 +45,7 @@ class Gaussian:
     def nll(self, x: Array, outputs: Variable) -> Variable:
         mean, raw = F.split_axis(outputs, 2, axis=1)
         var, error = F.exp(raw) + self.MIN_VARIANCE, mean - x
-        return 0.5 * F.sum(F.log(var) + error * error / var + math.log(2 * math.pi))
+        return 0.5 * F.sum(F.log(var) + error * error / var + LN_2_PI)
 
     def gradient(self, kernels: Kernels, x: Array, outputs: Array, scale: np.floating) -> Array:
         mean, raw = halves(outputs)
@@ -60,13 +63,14 @@ class Gaussian:
     def point_estimate(self, outputs: Array) -> Array:
         return halves(outputs)[0]
 
-    def score(self, x: Array, outputs: Array) -> tuple[str, Array]:
-        return "squared_error", ((outputs[:, 0] - x[:, 0]) ** 2).mean()
+    def score(self, x: Array, outputs: Array, statistics: Statistics) -> tuple[str, Array]:
+        error = outputs[:, 0] - x[:, 0]
+        return "squared_error", statistics.mean(error * error)
 
-    def entropy(self, stored: np.ndarray) -> float:
+    def entropy(self, stored: np.ndarray, statistics: Statistics) -> float:
         """Of the Gaussian with these values' variance."""
-        variance = max(float(stored.var(dtype="float64")), np.finfo(float).tiny)
-        return 0.5 * math.log(2 * math.pi * math.e * variance)
+        variance = max(statistics.variance(stored), np.finfo(float).tiny)
+        return 0.5 * statistics.log(2 * math.pi * math.e * variance)
 
 
 class Categorical:
@@ -83,12 +87,11 @@ class Categorical:
     def point_estimate(self, logits: Array) -> Array:
         return logits.argmax(axis=1)[:, None].astype(logits.dtype)
 
-    def score(self, one_hot: Array, logits: Array) -> tuple[str, Array]:
-        return "accuracy", (logits.argmax(axis=1) == one_hot.argmax(axis=1)).mean()
+    def score(self, one_hot: Array, logits: Array, statistics: Statistics) -> tuple[str, Array]:
+        return "accuracy", statistics.mean(logits.argmax(axis=1) == one_hot.argmax(axis=1))
 
-    def entropy(self, stored: np.ndarray) -> float:
-        shares = np.unique(stored, return_counts=True)[1] / len(stored)
-        return float(-(shares * np.log(shares)).sum())
+    def entropy(self, stored: np.ndarray, statistics: Statistics) -> float:
+        return statistics.entropy(np.unique(stored, return_counts=True)[1] / len(stored))
 
 
 BERNOULLI, GAUSSIAN, CATEGORICAL = Bernoulli(), Gaussian(), Categorical()

@@ -6,10 +6,10 @@ averaged over rows. Each reads a variable argument once, so that it has one grad
 
 from collections.abc import Callable
 
-from chainer_acvae.core import Array, F, array_module, chainer
+from chainer_acvae.core import Array, array_module, chainer
 from chainer_acvae.nn.kinds import BERNOULLI
 from chainer_acvae.nn.layout import Layout
-from chainer_acvae.nn.operations import Variable, operation
+from chainer_acvae.nn.operations import F, Variable, operation
 
 
 @operation
@@ -80,7 +80,7 @@ def mmd(z: Variable, *, groups: Array) -> Variable:
     centred = centred - F.mean(centred, axis=0)  # less cancellation in the distances
     norms = F.sum(F.square(centred), axis=1, keepdims=True)
     distances = norms + norms.T - 2 * F.matmul(centred, centred, transb=True)
-    pair_weights = mmd_pair_weights(groups, array_module(groups).dot)
+    pair_weights = mmd_pair_weights(groups, lambda a, b: chainer.as_array(F.matmul(a, b)))
     return F.sum(F.exp(distances * (-0.5 / z.shape[1])) * pair_weights)
 
 

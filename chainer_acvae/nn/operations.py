@@ -10,6 +10,17 @@ Variable: TypeAlias = chainer.Variable  # or an engine's stand-in, which also ha
 Kernels: TypeAlias = Any  # one of `engines.kernels`
 
 chainer.global_config.acvae_engine = None
+chainer.global_config.acvae_functions = chainer.functions
+
+
+class _Functions:
+    """`chainer.functions`, unless an engine is computing a loss on arithmetic of its own."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(chainer.config.acvae_functions, name)
+
+
+F: Any = _Functions()
 
 
 def using_engine(engine: Any) -> Any:

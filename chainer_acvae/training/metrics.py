@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 
 from chainer_acvae.core import Array, stream
+from chainer_acvae.core.statistics import ExactStatistics, Statistics
 from chainer_acvae.data import Split
 from chainer_acvae.methods import Batch, Method
 from chainer_acvae.nn.losses import nll, prior_kl
@@ -31,20 +32,21 @@ class Evaluator:
 
     def __call__(self) -> dict[str, float]:
         method, split = self._method, self._split
+        statistics = ExactStatistics() if method.config.engine == "portable" else Statistics()
         size = max(1, CODES_PER_BATCH // method.config.k)
         totals: dict[str, Array] = defaultdict(float)
         with method.inferring():
             for batch in self._on_device.batches(size, stream(method.config.seed, "evaluation")):
-                for name, mean in _batch_means(method, batch).items():
+                for name, mean in _batch_means(method, batch, statistics).items():
                     totals[name] += mean.astype("float64") * len(batch.x)
             metrics = {name: float(total) / len(split) for name, total in totals.items()}
 
         for name, values in (("adversary", split.s), ("prediction", split.y)):
             if values is not None and f"{name}_squared_error" in metrics:
-                variance = float(values.var(dtype="float64")) or math.inf
+                variance = statistics.variance(values) or math.inf
                 metrics[f"{name}_r2"] = 1 - metrics.pop(f"{name}_squared_error") / variance
         # Wang Eq. 5. A poor adversary makes it negative; it is not clipped.
-        entropy = method.layouts.s.blocks[0].kind.entropy(split.s)
+        entropy = method.layouts.s.blocks[0].kind.entropy(split.s, statistics)
         metrics["mutual_information"] = entropy - metrics["adversary_cross_entropy"]
         if method.has_prior:
             # Wang Eq. 4: γ is 1 here, whatever was trained.
@@ -52,7 +54,7 @@ class Evaluator:
         return metrics
 
 
-def _batch_means(method: Method, batch: Batch) -> dict[str, Array]:
+def _batch_means(method: Method, batch: Batch, statistics: Statistics) -> dict[str, Array]:
     posterior, z = method.encode(batch.x, batch.s, batch.noise)
     means = {"kl": prior_kl(posterior).array} if method.has_prior else {}
     if "decoder" in method.nets:
@@ -64,6 +66,6 @@ def _batch_means(method: Method, batch: Batch) -> dict[str, Array]:
         if network in method.nets:
             outputs, observed = method.nets[network](z), batch.tiled(rows)
             means[f"{name}_cross_entropy"] = nll(outputs, observed=observed, layout=layout).array
-            score, value = layout.blocks[0].kind.score(observed, outputs.array)
+            score, value = layout.blocks[0].kind.score(observed, outputs.array, statistics)
             means[f"{name}_{score}"] = value
     return means

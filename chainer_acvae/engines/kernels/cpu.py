@@ -1,22 +1,20 @@
-"""Elementwise loops for the CPU. No fast-math: every operation rounds as NumPy's does."""
+"""Elementwise loops for the CPU. Every operation rounds as NumPy's does."""
 
 from typing import Any
 
-import numba
 import numpy as np
 
-# NumPy's error model leaves out the zero-division check, which would stop vectorisation.
-_loop = numba.njit(cache=True, error_model="numpy", nogil=True)
+from chainer_acvae.engines.kernels.compiled import loop
 
 
-@_loop
+@loop
 def add_bias(bias: np.ndarray, h: np.ndarray) -> None:
     for i in range(len(h)):
         for j in range(bias.size):
             h[i, j] += bias[j]
 
 
-@_loop
+@loop
 def column_sums(rows: np.ndarray) -> np.ndarray:
     total = np.zeros(rows.shape[1], rows.dtype)
     for i in range(len(rows)):
@@ -25,7 +23,7 @@ def column_sums(rows: np.ndarray) -> np.ndarray:
     return total
 
 
-@_loop
+@loop
 def row_peaks(logits: np.ndarray) -> np.ndarray:
     peaks = logits[:, :1].copy()
     for j in range(1, logits.shape[1]):
@@ -34,7 +32,7 @@ def row_peaks(logits: np.ndarray) -> np.ndarray:
     return peaks
 
 
-@_loop
+@loop
 def tanh_backward(y: np.ndarray, gradient: np.ndarray) -> None:
     one = y.dtype.type(1)
     y, gradient = y.reshape(-1), gradient.reshape(-1)
@@ -48,7 +46,7 @@ def sigmoid_error(x: np.ndarray, logits: np.ndarray, scale: np.floating) -> np.n
     return gradient
 
 
-@_loop
+@loop
 def _finish_sigmoid_error(x: np.ndarray, odds: np.ndarray, scale: np.floating) -> None:
     one = x.dtype.type(1)
     x, odds = x.reshape(-1), odds.reshape(-1)
@@ -56,7 +54,7 @@ def _finish_sigmoid_error(x: np.ndarray, odds: np.ndarray, scale: np.floating) -
         odds[i] = (one - one / (one + odds[i])) * scale - x[i] * scale
 
 
-@_loop
+@loop
 def adam(
     gradient: Any, alpha_t: Any, rate1: Any, rate2: Any, eps: Any, weights: Any, m: Any, v: Any
 ) -> None:

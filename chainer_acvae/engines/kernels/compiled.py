@@ -1,0 +1,44 @@
+"""How Numba compiles and caches our loops. No fast-math: every operation rounds as written."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.extending import register_jitable
+
+# NumPy's error model leaves out the zero-division check, which would stop vectorisation.
+inlined: Any = register_jitable(error_model="numpy", forceinline=True)
+called: Any = register_jitable(error_model="numpy")
+
+
+@functools.cache
+def _sources() -> str:
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
+
+
+def loop(function: Callable[..., Any]) -> Any:
+    """A function that Python calls. It is compiled at its first call, and kept on disk."""
+    # Numba's cache watches only the function's own file, and is filed under this name.
+    function.__qualname__ += f"_{_sources()}"
+    compiled = numba.njit(function, error_model="numpy", nogil=True)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:
+        pass  # no folder is writable, so every process compiles
+    return compiled
+
+
+def loop_for(*arguments: Any) -> Callable[[Callable[..., Any]], Any]:
+    """A `loop` that is compiled at once, so that one version serves every layout of array."""
+
+    def compile_(function: Callable[..., Any]) -> Any:
+        compiled = loop(function)
+        compiled.compile(arguments)
+        compiled.disable_compile()
+        return compiled
+
+    return compile_

@@ -1,0 +1,104 @@
+"""Raw pointers to float32 for Numba, and vectors to and from them."""
+
+import operator
+from typing import Any
+
+import llvmlite.binding
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, type_callable
+
+from chainer_acvae.engines.kernels.portable.vectors import FLOAT, INT32, Vector, call, shuffled
+
+_features = numba.config.CPU_FEATURES
+if _features is None:
+    _features = llvmlite.binding.get_host_cpu_features().flatten()
+REGISTER = 16 if "+avx512f" in _features else 8 if "+avx" in _features else 4  # floats in one
+LINE = 16  # floats in a cache line
+
+Floats, Integers = types.CPointer(types.float32), types.CPointer(types.int32)
+
+type_callable(operator.add)(lambda context: lambda a, b: a if a in (Floats, Integers) else None)
+lower_builtin(operator.add, types.CPointer, types.Integer)(lambda c, b, s, a: b.gep(a[0], [a[1]]))
+
+
+@intrinsic
+def integers(typing: Any, address: Any) -> Any:
+    return Integers(address), lambda c, b, s, a: b.inttoptr(a[0], INT32.as_pointer())
+
+
+@intrinsic
+def pointer(typing: Any, address: Any) -> Any:
+    return Floats(address), lambda c, b, s, a: b.inttoptr(a[0], FLOAT.as_pointer())
+
+
+@intrinsic(prefer_literal=True)
+def scratch(typing: Any, count: Any) -> Any:
+    """Room on the stack, at the start of a cache line."""
+
+    def code(context: Any, builder: Any, *_: Any) -> Any:
+        room = cgutils.alloca_once(builder, FLOAT, count.literal_value)
+        room.align = 4 * LINE
+        return room
+
+    return Floats(count), code
+
+
+@intrinsic(prefer_literal=True)
+def zeros(typing: Any, lanes: Any) -> Any:
+    vector = Vector(lanes.literal_value)
+    return vector(lanes), lambda *_: vector.llvm(None)
+
+
+def _load(builder: Any, place: Any, vector: Vector) -> Any:
+    return builder.load(builder.bitcast(place, vector.llvm.as_pointer()), align=4)
+
+
+def _store(builder: Any, place: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(place, value.type.as_pointer()), align=4)
+
+
+@intrinsic(prefer_literal=True)
+def load(typing: Any, place: Any, lanes: Any) -> Any:
+    vector = Vector(lanes.literal_value)
+    return vector(place, lanes), lambda c, b, s, a: _load(b, a[0], vector)
+
+
+@intrinsic
+def store(typing: Any, place: Any, value: Any) -> Any:
+    return types.void(place, value), lambda c, b, s, a: _store(b, *a)
+
+
+@intrinsic
+def prefetch(typing: Any, place: Any) -> Any:
+    """Asks for a line in the second-level cache. No address can make this fault."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        line = builder.bitcast(values[0], cgutils.voidptr_t)
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT32(0), INT32(2), INT32(1))
+
+    return types.void(place), code
+
+
+@intrinsic
+def transpose(typing: Any, source: Any, source_step: Any, target: Any, target_step: Any) -> Any:
+    """A square of REGISTER rows, by swapping ever smaller blocks across the diagonal."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def row(start: Any, step: Any, number: int) -> Any:
+            return builder.gep(start, [builder.mul(step, step.type(number))])
+
+        lanes, size = range(REGISTER), REGISTER
+        rows = [_load(builder, row(*values[:2], i), Vector(REGISTER)) for i in lanes]
+        while size := size // 2:
+            upper = [j + (REGISTER - size) * bool(j & size) for j in lanes]
+            for i in (i for i in lanes if not i & size):
+                pair = rows[i], rows[i + size]
+                rows[i] = shuffled(builder, *pair, upper)
+                rows[i + size] = shuffled(builder, *pair, [j + size for j in upper])
+        for i in lanes:
+            _store(builder, row(*values[2:], i), rows[i])
+
+    return types.void(source, types.int64, target, types.int64), code

@@ -1,0 +1,118 @@
+"""Vectors of float32 for Numba. Each operation is one IEEE rounding in each lane.
+
+Nothing here carries a fast-math flag, so LLVM may neither reorder nor fuse.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+FLOAT, INT32 = ir.FloatType(), ir.IntType(32)
+
+
+class Vector(types.Type):
+    """LLVM spreads a wide one over several registers."""
+
+    def __init__(self, lanes: int) -> None:
+        self.lanes, self.llvm = lanes, ir.VectorType(FLOAT, lanes)
+        super().__init__(f"Vector({lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def shuffled(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(lanes))(lanes))
+
+
+def _vector_among(*operands: Any) -> Vector | None:
+    return next((kind for kind in operands if isinstance(kind, Vector)), None)
+
+
+def _lanewise(build: Callable[..., Any]) -> Callable[..., Any]:
+    """Code in which a plain number is rounded to float32 and fills every lane."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = signature.return_type
+
+        def widened(kind: Any, value: Any) -> Any:
+            if kind == vector:
+                return value
+            number = context.cast(builder, value, kind, types.float32)
+            first = builder.insert_element(vector.llvm(ir.Undefined), number, INT32(0))
+            return shuffled(builder, first, first, [0] * vector.lanes)
+
+        return build(builder, *map(widened, signature.args, values))
+
+    return code
+
+
+def _typed(build: Callable[..., Any], *operands: Any) -> Any:
+    return (vector := _vector_among(*operands)) and (vector(*operands), _lanewise(build))
+
+
+def _of_llvm(name: str) -> Callable[..., Any]:
+    return lambda b, *xs: call(b, f"llvm.{name}.v{xs[0].type.count}f32", xs[0].type, *xs)
+
+
+for _symbol, _build in (
+    (operator.add, ir.IRBuilder.fadd),
+    (operator.sub, ir.IRBuilder.fsub),
+    (operator.mul, ir.IRBuilder.fmul),
+    (operator.truediv, ir.IRBuilder.fdiv),
+):
+    type_callable(_symbol)(lambda context: lambda a, b: _vector_among(a, b))
+    for _operands in (Vector, Vector), (Vector, types.Number), (types.Number, Vector):
+        lower_builtin(_symbol, *_operands)(_lanewise(_build))
+
+
+@intrinsic
+def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+    return _typed(_of_llvm("fma"), a, b, c)
+
+
+@intrinsic
+def sqrt(typing: Any, x: Any) -> Any:
+    return _typed(_of_llvm("sqrt"), x)
+
+
+@intrinsic
+def magnitude(typing: Any, x: Any) -> Any:
+    return _typed(_of_llvm("fabs"), x)
+
+
+@intrinsic
+def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    def build(builder: Any, a: Any, b: Any, *choices: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", a, b), *choices)
+
+    return _typed(build, a, b, then, otherwise)
+
+
+def _on_bits(change: Callable[..., Any]) -> Any:
+    def build(builder: Any, x: Any) -> Any:
+        whole = ir.VectorType(INT32, x.type.count)
+        bits = change(builder, builder.bitcast(x, whole), lambda n: whole([n] * whole.count))
+        return builder.bitcast(bits, x.type)
+
+    return intrinsic(lambda typing, x: _typed(build, x))
+
+
+# The lowest nine bits, moved up to be the sign and the exponent.
+low_bits_as_exponent = _on_bits(lambda b, bits, each: b.shl(bits, each(23)))
+# Of a positive number: 2²³ + its biased exponent, and its significand in [1, 2).
+exponent_field = _on_bits(lambda b, bits, each: b.or_(b.lshr(bits, each(23)), each(0x4B000000)))
+significand = _on_bits(lambda b, bits, each: b.or_(b.and_(bits, each(0x7FFFFF)), each(0x3F800000)))
