@@ -30,9 +30,10 @@ GROUPS = {
         "learning_rate": "Adam's step size",
         "seed": "seed of the weights, the batch order and the noise",
         "dtype": "precision",
-        "engine": "both give the same bits on a CPU; stock is plain Chainer, and slower",
+        "engine": "stock is plain Chainer, and fused gives its bits faster; portable, "
+        "our addition, gives other bits, which are the same on every machine",
         "device": "auto, cpu, or a GPU's number",
-        "threads": "BLAS threads, which change the bits (default: all)",
+        "threads": "these change the bits, except on the portable engine (default: all)",
     },
     "data": {
         "data": "adult, german; a CSV, TSV, Parquet, .npz or HDF5 file; or a folder of IDX files",

@@ -1,16 +1,26 @@
 """acvae verify"""
 
 import argparse
+import contextlib
+import shlex
 
 from chainer_acvae.cli.common import Commands, add_command
 from chainer_acvae.cli.console import Console
 from chainer_acvae.core import CHOICES
+from chainer_acvae.core.processes import start_module
+from chainer_acvae.experiments.recorded import find
+from chainer_acvae.training import cpu_kernels, environment
 from chainer_acvae.training.verify import verify as train_again
+
+WHERE = ("device", "threads", "engine")
 
 
 def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "verify", verify)
-    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument(
+        "run", metavar="RUN", help="a run folder; pretrained or portable, which ship; or a runs.csv"
+    )
+    parser.add_argument("--row", help="of a runs.csv: the start of its hash, or its run's name")
     parser.add_argument("--epochs", type=int, metavar="N", help="compare only the first N")
     parser.add_argument("--device", help="cpu, auto, or a GPU's number (default: the run's)")
     parser.add_argument("--threads", type=int, metavar="N", help="(default: the run's)")
@@ -19,18 +29,38 @@ def add_commands(commands: Commands) -> None:
 
 def verify(arguments: argparse.Namespace) -> int:
     """Train a run again and compare its bits. Exits with 1 if they differ."""
-    given = {name: getattr(arguments, name) for name in ("device", "threads", "engine")}
+    given = {name: getattr(arguments, name) for name in WHERE}
     where = {name: value for name, value in given.items() if value is not None}
-    verdict = train_again(arguments.run, arguments.epochs, where, Console())
+    recorded = find(arguments.run, arguments.row)
+    config, began = recorded.replay(arguments.epochs, where), recorded.manifest.environment
+    if config.arithmetic == "chainer" and config.device == "cpu":
+        if obstacle := cpu_kernels.obstacle(began):
+            print(f"Expect other bits: {obstacle}. `acvae verify portable` works on any machine.")
+        if variables := cpu_kernels.variables_for(began, environment.describe(config)):
+            return _in_a_new_process(arguments, variables)
+
+    verdict = train_again(recorded, config, Console())
     if verdict.differences:
         print(f"Differs first at epoch {verdict.epoch}:", *verdict.differences, sep="\n  ")
-    else:
-        print(
-            f"Result: identical weights and metrics in {verdict.epoch} of "
-            f"{verdict.finished_epochs} epochs."
-        )
-    if verdict.environment:
-        print("Changes in the environment:", *verdict.environment, sep="\n  ")
-    elif verdict.differences:
-        print("Nothing that is recorded of the environment has changed.")
-    return 1 if verdict.differences else 0
+        if not verdict.environment:
+            print("Nothing that is recorded of the environment has changed.")
+        return 1
+    print(f"SHA-256 of the weights: {verdict.weights_sha256}")
+    compared = (
+        f"in {verdict.epoch} of {max(recorded.log)}"
+        if 1 in recorded.log
+        else f"after {verdict.epoch}"
+    )
+    print(f"Result: identical weights and metrics {compared} epochs.")
+    return 0
+
+
+def _in_a_new_process(arguments: argparse.Namespace, variables: dict[str, str]) -> int:
+    shown = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+    print(f"Taking on the run's kernels: {shown}", flush=True)
+    given = {name: getattr(arguments, name) for name in (*WHERE, "epochs", "row")}
+    flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
+    child = start_module(__package__, ["verify", *flags, "--", arguments.run], variables)
+    with contextlib.suppress(KeyboardInterrupt):  # the child has it too, and reports it
+        child.wait()
+    return child.wait()

@@ -70,6 +70,11 @@ class Config:
         if self.engine == "portable" and self.dtype != "float32":
             raise AcvaeError(f"--engine portable is specified for float32, not {self.dtype}")
 
+    @property
+    def arithmetic(self) -> str:
+        """Engines of one arithmetic give the same bits."""
+        return "portable" if self.engine == "portable" else "chainer"
+
     def replace(self, **changes: Any) -> "Config":
         return dataclasses.replace(self, **changes)
 

@@ -12,6 +12,9 @@ class Statistics:
     def mean(self, values: Array) -> Array:
         return values.mean()
 
+    def total(self, values: list[float]) -> float:
+        return sum(values)
+
     def variance(self, values: np.ndarray) -> float:
         return float(values.var(dtype="float64"))
 
@@ -28,6 +31,10 @@ class ExactStatistics(Statistics):
     def mean(self, values: Array) -> Array:
         return np.float64(math.fsum(to_host(values).ravel().tolist()) / values.size)
 
+    def total(self, values: list[float]) -> float:
+        """Python's own `sum` rounds differently from 3.12 on."""
+        return math.fsum(values) if all(map(math.isfinite, values)) else math.nan
+
     def variance(self, values: np.ndarray) -> float:
         gaps = values.astype("float64") - self.mean(values)
         return float(self.mean(gaps * gaps))
@@ -37,3 +44,6 @@ class ExactStatistics(Statistics):
 
     def entropy(self, shares: np.ndarray) -> float:
         return -math.fsum(share * self.log(share) for share in shares.tolist())
+
+
+STATISTICS = {"chainer": Statistics(), "portable": ExactStatistics()}  # by arithmetic

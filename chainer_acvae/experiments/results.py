@@ -24,7 +24,9 @@ AUDIT = (
 )
 ENVIRONMENT = ("chainer_acvae", "python", "chainer", "numpy", "blas", "blas_kernel", "cpu", "gpu")
 SCORES = sorted(METRICS, key=lambda name: name.startswith("prediction"))  # in the released order
-COLUMNS = (*SETTINGS, *SCORES, *AUDIT, "weights_sha256", *ENVIRONMENT, "format_version")
+LATER = ("simd", "arithmetic", "data_sha256")  # optional, and last, so that no column moves
+LABELS = ("weights_sha256", *ENVIRONMENT, *LATER)
+COLUMNS = (*SETTINGS, *SCORES, *AUDIT, "weights_sha256", *ENVIRONMENT, "format_version", *LATER)
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -32,7 +34,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 class Result:
     config: Config
     figures: dict[str, float]  # those of METRICS and AUDIT that the run has
-    labels: dict[str, str]  # weights_sha256 and the environment
+    labels: dict[str, str]  # those of LABELS that the run has
     folder: Path | None = None  # None if the run is known only from a table
 
 
@@ -52,7 +54,8 @@ def matching(results: Sequence[Result], **options: Any) -> list[Result]:
     """The runs of exactly this experiment, at its full length, whatever their seed."""
     wanted = methods.configure(**options)
     whole = [result for result in results if result.config.epochs == wanted.epochs]
-    return [result for result in whole if set(wanted.differences(result.config)) <= {"seed"}]
+    same = [result for result in whole if set(wanted.differences(result.config)) <= {"seed"}]
+    return list({result.config.seed: result for result in same}.values())  # on one engine each
 
 
 def write_table(path: Path, results: Sequence[Result]) -> None:
@@ -92,7 +95,7 @@ def _from_row(path: Path, row: dict[str, str]) -> Result:
     return Result(
         Config.from_json({column: setting(column) for column in SETTINGS if column in cells}),
         {column: float(cells[column]) for column in (*METRICS, *AUDIT) if column in cells},
-        {column: cells[column] for column in ("weights_sha256", *ENVIRONMENT) if column in cells},
+        {column: cells[column] for column in LABELS if column in cells},
     )
 
 
@@ -104,8 +107,9 @@ def _read_run(path: Path) -> Result | None:
     figures = {name: last[name] for name in METRICS if name in last}
     if audit := folder.read_audit():
         figures |= _audit_figures(audit)
-    labels = {name: value for name, value in manifest.environment.items() if name in ENVIRONMENT}
-    labels["weights_sha256"] = last["weights_sha256"]
+    labels = {name: value for name, value in manifest.environment.items() if name in LABELS}
+    labels["weights_sha256"], labels["data_sha256"] = last["weights_sha256"], manifest.data_sha256
+    labels["arithmetic"] = " then ".join(manifest.arithmetics())
     return Result(manifest.config, figures, labels, path)
 
 

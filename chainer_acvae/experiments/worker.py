@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 from chainer_acvae.core import AcvaeError, Config
+from chainer_acvae.core.processes import start_module
 from chainer_acvae.experiments.grid import Job
 from chainer_acvae.experiments.single import train_and_draw
 from chainer_acvae.training.folder import RunFolder
@@ -34,17 +35,10 @@ def is_finished(job: Job, path: Path) -> bool:
 def run_in_process(job: Job, path: Path, seconds: float = math.inf) -> None:
     """Start or resume the job. It pauses at the first epoch's end after `seconds`."""
     request = json.dumps([job.config.to_json(), job.audit, str(path), seconds])
-    # The child must import this copy of the package, installed or not.
-    search = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
     threads = str(job.config.threads)
     limits = {"OPENBLAS_NUM_THREADS": threads, "OMP_NUM_THREADS": threads}
-    with subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, request],
-        env=os.environ | limits | {"PYTHONPATH": os.pathsep.join(search)},
-        stdin=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as child:
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with start_module(__name__, [request], limits, text=True, **pipes) as child:
         assert child.stderr
         complaints = child.stderr.read().strip().splitlines()
         status = child.wait()

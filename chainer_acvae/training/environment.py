@@ -12,6 +12,10 @@ from threadpoolctl import threadpool_info
 from chainer_acvae.core import Config, __version__
 from chainer_acvae.core.compat import chainer, cuda
 from chainer_acvae.core.devices import resolve_device
+from chainer_acvae.core.streams import RELEASED_STREAMS, fingerprint
+
+# All that the portable arithmetic depends on, as it was for the runs that do not record it.
+ESSENTIALS = {"arithmetic": "chainer", "random_streams": RELEASED_STREAMS}
 
 
 def resolve(config: Config) -> Config:
@@ -26,6 +30,8 @@ def describe(config: Config) -> dict[str, Any]:
     library = build["Build Dependencies"]["blas"]
     environment = {
         "chainer_acvae": __version__,
+        "arithmetic": config.arithmetic,
+        "random_streams": fingerprint(),
         "python": platform.python_version(),
         "chainer": chainer.__version__,
         "numpy": np.__version__,
@@ -52,10 +58,13 @@ def describe(config: Config) -> dict[str, Any]:
 
 
 def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """Those that can matter. What a record leaves out counts as unchanged."""
+    before, now = ESSENTIALS | before, ESSENTIALS | now
+    keys = ESSENTIALS if "portable" in (before["arithmetic"], now["arithmetic"]) else now
     return [
-        f"{key} was {before.get(key)}, is {now.get(key)}"
-        for key in before | now
-        if before.get(key) != now.get(key)
+        f"{key} was {before[key]}, is {now[key]}"
+        for key in keys
+        if before.get(key, now[key]) != now[key]
     ]
 
 

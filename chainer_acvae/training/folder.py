@@ -9,6 +9,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ def run_name(config: Config) -> str:
     # Column names and paths may not suit a folder's name, so a digest stands for them.
     if others := sorted(values.items() - numbers.items()):
         parts.append(hashlib.sha256(json.dumps(others).encode()).hexdigest()[:6])
-    return "-".join(parts)
+    return "-".join(parts + ["portable"] * (config.engine == "portable"))
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ class Manifest:
     environment: dict[str, Any]
     # {"after_epoch", "environment"} for each time that the run went on somewhere different.
     moves: tuple[dict[str, Any], ...] = ()
+
+    def arithmetics(self) -> list[str]:
+        """Those that the run was trained on, in turn."""
+        places = [self.environment, *(move["environment"] for move in self.moves)]
+        return [name for name, _ in groupby(place.get("arithmetic", "chainer") for place in places)]
 
 
 class RunFolder:
@@ -83,8 +89,12 @@ class RunFolder:
             raise AcvaeError(f"{self.path} holds no run: it has no config.json")
         stored = storage.read_json(self.config)
         try:
-            rest = stored["data_sha256"], dict(stored["environment"]), tuple(stored["moves"])
-            return Manifest(Config.from_json(stored), *rest)
+            moves = tuple(
+                {"after_epoch": int(move["after_epoch"]), "environment": dict(move["environment"])}
+                for move in stored["moves"]
+            )
+            environment = dict(stored["environment"])
+            return Manifest(Config.from_json(stored), stored["data_sha256"], environment, moves)
         except (KeyError, TypeError, ValueError) as error:  # a refused setting among them
             raise AcvaeError(f"{self.config} is damaged: {error}") from error
 

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 
 from chainer_acvae.core import Array, stream
-from chainer_acvae.core.statistics import ExactStatistics, Statistics
+from chainer_acvae.core.statistics import STATISTICS, Statistics
 from chainer_acvae.data import Split
 from chainer_acvae.methods import Batch, Method
 from chainer_acvae.nn.losses import nll, prior_kl
@@ -32,7 +32,7 @@ class Evaluator:
 
     def __call__(self) -> dict[str, float]:
         method, split = self._method, self._split
-        statistics = ExactStatistics() if method.config.engine == "portable" else Statistics()
+        statistics = STATISTICS[method.config.arithmetic]
         size = max(1, CODES_PER_BATCH // method.config.k)
         totals: dict[str, Array] = defaultdict(float)
         with method.inferring():

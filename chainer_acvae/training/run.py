@@ -105,6 +105,7 @@ def _restore(folder: RunFolder, training: Training, now: Manifest, observer: Obs
     moves = before.moves
     latest = moves[-1]["environment"] if moves else before.environment
     if changes := environment.differences(latest, now.environment):
-        observer.note(f"The bits may differ from an unbroken run's: {'; '.join(changes)}.")
+        verb = "may" if latest.get("arithmetic", "chainer") == now.config.arithmetic else "will"
+        observer.note(f"The bits {verb} differ from an unbroken run's: {'; '.join(changes)}.")
         moves += ({"after_epoch": done, "environment": now.environment},)
     return dataclasses.replace(before, config=now.config, moves=moves)

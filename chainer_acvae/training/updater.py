@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from chainer_acvae.core import Array, chainer, stream
+from chainer_acvae.core.statistics import STATISTICS
 from chainer_acvae.data import Split
 from chainer_acvae.methods import Batch, Method
 from chainer_acvae.training.batches import DeviceSplit
@@ -59,4 +60,5 @@ class Updater(chainer.training.StandardUpdater):
     def take_losses(self) -> dict[str, float]:
         """The mean of each reported figure since the last call. Only this waits for the device."""
         losses, self._losses = self._losses, defaultdict(list)
-        return {name: sum(map(float, values)) / len(values) for name, values in losses.items()}
+        total = STATISTICS[self._method.config.arithmetic].total
+        return {name: total([*map(float, each)]) / len(each) for name, each in losses.items()}

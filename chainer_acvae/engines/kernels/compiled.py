@@ -1,5 +1,6 @@
 """How Numba compiles and caches our loops. No fast-math: every operation rounds as written."""
 
+import contextlib
 import functools
 import hashlib
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from numba.extending import register_jitable
 # NumPy's error model leaves out the zero-division check, which would stop vectorisation.
 inlined: Any = register_jitable(error_model="numpy", forceinline=True)
 called: Any = register_jitable(error_model="numpy")
+intrinsic: Any = numba.extending.intrinsic
 
 
 @functools.cache
@@ -25,10 +27,8 @@ def loop(function: Callable[..., Any]) -> Any:
     # Numba's cache watches only the function's own file, and is filed under this name.
     function.__qualname__ += f"_{_sources()}"
     compiled = numba.njit(function, error_model="numpy", nogil=True)
-    try:
+    with contextlib.suppress(RuntimeError):  # no folder is writable, so every process compiles
         compiled.enable_caching()
-    except RuntimeError:
-        pass  # no folder is writable, so every process compiles
     return compiled
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numba.types import float32, int64
+from numba import float32, int64
 
 from chainer_acvae.engines.kernels.compiled import called, loop_for
 from chainer_acvae.engines.kernels.portable import elementary

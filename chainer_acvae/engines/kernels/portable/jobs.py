@@ -5,7 +5,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.types import UniTuple, boolean, float32, int64
+from numba import boolean, float32, int64
 
 from chainer_acvae.engines.kernels.compiled import called, loop_for
 from chainer_acvae.engines.kernels.portable import pieces
@@ -99,7 +99,7 @@ def backward(
     return _cut(job, len(y), inputs, job.outputs + 2, PANEL, 100), out, x, y
 
 
-@loop_for(JOBS, MATRIX, MATRIX, STATE, UniTuple(float32, 4))
+@loop_for(JOBS, MATRIX, MATRIX, STATE, numba.types.UniTuple(float32, 4))
 def learn(jobs: np.ndarray, x: np.ndarray, y: np.ndarray, state: np.ndarray, step: Any) -> Any:
     job, y, sparse = jobs[0], as_lined(y), _is_sparse(x, y.shape[1])
     _describe(job, pieces.SPARSE_LEARN if sparse else pieces.LEARN, x, y, state)

@@ -8,11 +8,12 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, type_callable
+from numba.extending import lower_builtin, type_callable
 
+from chainer_acvae.engines.kernels.compiled import intrinsic
 from chainer_acvae.engines.kernels.portable.vectors import FLOAT, INT32, Vector, call, shuffled
 
-_features = numba.config.CPU_FEATURES
+_features = vars(numba.config)["CPU_FEATURES"]
 if _features is None:
     _features = llvmlite.binding.get_host_cpu_features().flatten()
 REGISTER = 16 if "+avx512f" in _features else 8 if "+avx" in _features else 4  # floats in one
@@ -91,7 +92,7 @@ def transpose(typing: Any, source: Any, source_step: Any, target: Any, target_st
             return builder.gep(start, [builder.mul(step, step.type(number))])
 
         lanes, size = range(REGISTER), REGISTER
-        rows = [_load(builder, row(*values[:2], i), Vector(REGISTER)) for i in lanes]
+        rows = [_load(builder, row(values[0], values[1], i), Vector(REGISTER)) for i in lanes]
         while size := size // 2:
             upper = [j + (REGISTER - size) * bool(j & size) for j in lanes]
             for i in (i for i in lanes if not i & size):
@@ -99,6 +100,6 @@ def transpose(typing: Any, source: Any, source_step: Any, target: Any, target_st
                 rows[i] = shuffled(builder, *pair, upper)
                 rows[i + size] = shuffled(builder, *pair, [j + size for j in upper])
         for i in lanes:
-            _store(builder, row(*values[2:], i), rows[i])
+            _store(builder, row(values[2], values[3], i), rows[i])
 
     return types.void(source, types.int64, target, types.int64), code

@@ -155,7 +155,7 @@ def _sparse_learn(job: Any, top: int, height: int) -> None:
 
 
 @inlined
-def list_nonzeros(x: Any, step: int, length: int, places: Any) -> int:
+def list_nonzeros(x: Any, step: int, length: int, places: Any) -> Any:
     count = np.uint64(0)
     for k in range(length):
         places[count] = k

@@ -6,16 +6,14 @@ So a busy machine costs little, where threads that meet at a barrier would crawl
 
 import platform
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from chainer_acvae.engines.kernels.compiled import called, loop_for
+from chainer_acvae.engines.kernels.compiled import called, intrinsic, loop_for
 from chainer_acvae.engines.kernels.portable import pieces
 from chainer_acvae.engines.kernels.portable.jobs import JOBS
 from chainer_acvae.engines.kernels.portable.vectors import INT32, call
@@ -61,7 +59,7 @@ def _pause(typing: Any) -> Any:
     return types.void(), code
 
 
-_sleep = types.ExternalFunction(
+_sleep: Any = types.ExternalFunction(
     "Sleep" if sys.platform == "win32" else "usleep", types.int32(types.int32)
 )
 

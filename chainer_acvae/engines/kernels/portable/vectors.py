@@ -10,7 +10,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from chainer_acvae.engines.kernels.compiled import intrinsic
 
 FLOAT, INT32 = ir.FloatType(), ir.IntType(32)
 

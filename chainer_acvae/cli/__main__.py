@@ -1,0 +1,5 @@
+import sys
+
+from chainer_acvae.cli import main
+
+sys.exit(main())

@@ -1,0 +1,50 @@
+"""Finds what there is to verify: a run folder, a run that ships, or a row of a runs.csv."""
+
+from pathlib import Path
+
+from chainer_acvae.core import AcvaeError, storage
+from chainer_acvae.experiments.results import read_table
+from chainer_acvae.inference.model import PRETRAINED
+from chainer_acvae.training.folder import Manifest, RunFolder, run_name
+from chainer_acvae.training.verify import Recorded
+
+SHIPPED = {"pretrained": PRETRAINED, "portable": PRETRAINED / "portable"}
+
+
+def find(name: str, row: str | None) -> Recorded:
+    path = Path(name)
+    if row is not None or path.suffix.lower() == ".csv" and not path.is_dir():
+        return _row(path, row)
+    folder = RunFolder(path if path.exists() else SHIPPED.get(name, path))
+    manifest, log = folder.read_manifest(), folder.read_log()
+    log_alone = folder.path == SHIPPED["portable"]
+    weights = None if log_alone else storage.read_archive(folder.model, "model")[0]
+    return Recorded(path, manifest, dict(enumerate(log, 1)), weights)
+
+
+def _row(path: Path, wanted: str | None) -> Recorded:
+    rows = read_table(path)
+    found = [
+        row
+        for row in rows
+        if wanted == run_name(row.config)
+        or (wanted and row.labels.get("weights_sha256", "").startswith(wanted))
+    ]
+    if len(found) != 1:
+        example = f", such as {run_name(rows[0].config)}" if rows else ""
+        raise AcvaeError(
+            f"--row must pick one row of {path}, not {len(found)}: give the start of its "
+            f"weights_sha256, or its run's name{example}"
+        )
+    config, figures, labels = found[0].config, found[0].figures, dict(found[0].labels)
+    if "weights_sha256" not in labels:
+        raise AcvaeError(f"that row of {path} has no weights_sha256")
+    if " " in labels.get("arithmetic", ""):
+        raise AcvaeError(
+            f"that run changed its arithmetic ({labels['arithmetic']}), so no run repeats it"
+        )
+    last = figures | {"weights_sha256": labels.pop("weights_sha256")}
+    data_sha256 = labels.pop("data_sha256", "")
+    environment = labels | {"threads": config.threads, "device": config.device}
+    manifest = Manifest(config, data_sha256, environment)
+    return Recorded(Path(run_name(config)), manifest, {config.epochs: last}, None)
