@@ -3,7 +3,7 @@
     python -m benchmarks.step [--threads 1 2] [--device cpu|N]
 
 PyTorch and JAX take part if they are installed. They are handed ready batches and noise;
-the times of the two Chainer engines include assembling theirs.
+the times of our engines include assembling theirs.
 """
 
 import argparse
@@ -120,7 +120,7 @@ def measure(config: Config, rounds: int) -> None:
         engine: repeat(
             Training(config.replace(engine=engine), dataset).updater.update, chainer_wait(config)
         )
-        for engine in ("fused", "stock")
+        for engine in ("portable", "fused", "stock")
     }
     contenders["matrix products alone"] = products(config, dataset)
     if importlib.util.find_spec("torch"):
@@ -141,11 +141,9 @@ def measure(config: Config, rounds: int) -> None:
         times[name].append((time.perf_counter() - began) / STEPS_PER_ROUND)
 
     print("\n" + ", ".join(f"{key} {value}" for key, value in environment.describe(config).items()))
-    print(
-        "\n| | ms a step (median) | times fused's (quartiles of the rounds) |\n| --- | --- | --- |"
-    )
+    print("\n| | ms a step (median) | times portable's (quartiles) |\n| --- | --- | --- |")
     for name, seconds in times.items():
-        low, middle, high = np.percentile(np.divide(seconds, times["fused"]), [25, 50, 75])
+        low, middle, high = np.percentile(np.divide(seconds, times["portable"]), [25, 50, 75])
         milliseconds = 1e3 * statistics.median(seconds)
         print(f"| {name} | {milliseconds:.2f} | {middle:.2f} ({low:.2f} to {high:.2f}) |")
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numba import float32, int64
 
-from chainer_acvae.engines.kernels.compiled import called, loop_for
+from chainer_acvae.engines.kernels.compiled import loop_for
 from chainer_acvae.engines.kernels.portable import elementary
-from chainer_acvae.engines.kernels.portable.jobs import MATRIX, as_lined, lined
+from chainer_acvae.engines.kernels.portable.jobs import MATRIX, as_lined, lined, row_of
 from chainer_acvae.engines.kernels.portable.memory import LINE, load, pointer, store
 
 EXP, LOG = range(2)
@@ -27,17 +27,12 @@ def apply(function: int, x: np.ndarray) -> np.ndarray:
     return out
 
 
-@called
-def _row(matrix: np.ndarray, i: int) -> Any:
-    return pointer(np.int64(matrix.ctypes.data) + i * matrix.strides[0])
-
-
 @loop_for(MATRIX, MATRIX, float32)
 def sigmoid_error(x: np.ndarray, logits: np.ndarray, scale: np.floating) -> Any:
     (rows, columns), x, logits = x.shape, as_lined(x), as_lined(logits)
     out = lined(rows, columns)
     for i in range(rows):
-        seen, given, row = _row(x, i), _row(logits, i), _row(out, i)
+        seen, given, row = row_of(x, i), row_of(logits, i), row_of(out, i)
         for j in range(0, columns, LINE):
             error = elementary.sigmoid_error(load(seen + j, LINE), load(given + j, LINE), scale)
             store(row + j, error)

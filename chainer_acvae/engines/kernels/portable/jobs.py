@@ -9,8 +9,8 @@ from numba import boolean, float32, int64
 
 from chainer_acvae.engines.kernels.compiled import called, loop_for
 from chainer_acvae.engines.kernels.portable import pieces
-from chainer_acvae.engines.kernels.portable.memory import LINE, integers, pointer
-from chainer_acvae.engines.kernels.portable.tiles import PANEL, ROWS, SPARSE_PANEL
+from chainer_acvae.engines.kernels.portable.memory import LINE, pointer
+from chainer_acvae.engines.kernels.portable.tiles import PANEL, ROWS, SPARSE_PANEL, WORD
 
 JOBS, MATRIX, STATE = numba.from_dtype(pieces.JOB)[::1], float32[:, :], float32[:, :, ::1]
 PIECE = 800_000  # multiply-adds: enough to outweigh handing it to another thread
@@ -54,7 +54,36 @@ def _is_sparse(x: np.ndarray, outputs: int) -> bool:
     for i in range(rows):
         for k in range(x.shape[1]):
             count += x[i, k] != 0
-    return 3 * count < rows * x.shape[1] and outputs > PANEL - LINE
+    return 3 * count < rows * x.shape[1] and outputs > PANEL - LINE and x.strides[1] == 4
+
+
+@called
+def row_of(matrix: np.ndarray, i: int) -> Any:
+    return pointer(np.int64(matrix.ctypes.data) + i * matrix.strides[0])
+
+
+@called
+def _row_masks(x: np.ndarray) -> np.ndarray:
+    rows, columns = x.shape
+    masks = np.empty((-(-columns // WORD), rows), np.int64)
+    for i in range(rows):
+        for number in range(len(masks)):
+            part, word = row_of(x, i) + number * WORD, 0
+            for k in range(min(WORD, columns - number * WORD)):
+                word |= np.int64(part[k] != 0) << k
+            masks[number, i] = word
+    return masks
+
+
+@called
+def _column_masks(x: np.ndarray) -> np.ndarray:
+    rows, columns = x.shape
+    masks = np.zeros((-(-rows // WORD), columns), np.int64)
+    for i in range(rows):
+        row, words, bit = row_of(x, i), masks[i // WORD], 1 << i % WORD
+        for k in range(columns):
+            words[k] |= bit if row[k] != 0 else 0
+    return masks
 
 
 @called
@@ -78,14 +107,11 @@ def _cut(job: Any, height: int, width: int, depth: int, piece_width: int, least:
 @loop_for(JOBS, MATRIX, STATE, int64, boolean)
 def forward(jobs: np.ndarray, x: np.ndarray, state: np.ndarray, outputs: int, tanh: bool) -> Any:
     job, (rows, inputs), sparse = jobs[0], x.shape, _is_sparse(x, outputs)
-    y, places = lined(rows, outputs), np.empty((rows * sparse, inputs + 1), np.int32)
+    y, masks = lined(rows, outputs), _row_masks(x if sparse else x[:0])
     _describe(job, pieces.SPARSE_FORWARD if sparse else pieces.FORWARD, x, y, state)
-    job.tanh, job.extra, job.extra_row = tanh, places.ctypes.data, inputs + 1
-    for i in range(len(places)):
-        row, listed = pointer(job.x) + i * job.x_row, integers(job.extra + 4 * i * (inputs + 1))
-        listed[0] = pieces.list_nonzeros(row, job.x_step, inputs, listed + 1)
+    job.tanh, job.extra, job.extra_row = tanh, masks.ctypes.data, rows
     count = _cut(job, rows, outputs, inputs + 8 * tanh, SPARSE_PANEL if sparse else PANEL, 100)
-    return count, y, places
+    return count, y, masks
 
 
 @loop_for(JOBS, MATRIX, MATRIX, STATE, int64, boolean)
@@ -104,5 +130,10 @@ def learn(jobs: np.ndarray, x: np.ndarray, y: np.ndarray, state: np.ndarray, ste
     job, y, sparse = jobs[0], as_lined(y), _is_sparse(x, y.shape[1])
     _describe(job, pieces.SPARSE_LEARN if sparse else pieces.LEARN, x, y, state)
     job.size, job.rate1, job.rate2, job.eps = step
-    width = job.outputs if sparse else PANEL
-    return _cut(job, job.inputs + 1, job.outputs, job.rows, width, ROWS), y
+    masks = _column_masks(x if sparse else x[:0])
+    job.extra, job.extra_row, width = (
+        masks.ctypes.data,
+        job.inputs,
+        SPARSE_PANEL if sparse else PANEL,
+    )
+    return _cut(job, job.inputs + 1, job.outputs, job.rows, width, ROWS), y, masks

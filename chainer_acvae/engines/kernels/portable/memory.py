@@ -19,7 +19,7 @@ if _features is None:
 REGISTER = 16 if "+avx512f" in _features else 8 if "+avx" in _features else 4  # floats in one
 LINE = 16  # floats in a cache line
 
-Floats, Integers = types.CPointer(types.float32), types.CPointer(types.int32)
+Floats, Integers = types.CPointer(types.float32), types.CPointer(types.uint64)
 
 type_callable(operator.add)(lambda context: lambda a, b: a if a in (Floats, Integers) else None)
 lower_builtin(operator.add, types.CPointer, types.Integer)(lambda c, b, s, a: b.gep(a[0], [a[1]]))
@@ -27,7 +27,12 @@ lower_builtin(operator.add, types.CPointer, types.Integer)(lambda c, b, s, a: b.
 
 @intrinsic
 def integers(typing: Any, address: Any) -> Any:
-    return Integers(address), lambda c, b, s, a: b.inttoptr(a[0], INT32.as_pointer())
+    return Integers(address), lambda c, b, s, a: b.inttoptr(a[0], a[0].type.as_pointer())
+
+
+@intrinsic
+def lowest_bit(typing: Any, word: Any) -> Any:
+    return types.int64(word), lambda c, b, s, a: b.cttz(a[0], cgutils.true_bit)
 
 
 @intrinsic
@@ -70,6 +75,13 @@ def load(typing: Any, place: Any, lanes: Any) -> Any:
 @intrinsic
 def store(typing: Any, place: Any, value: Any) -> Any:
     return types.void(place, value), lambda c, b, s, a: _store(b, *a)
+
+
+@intrinsic
+def fenced(typing: Any, place: Any) -> Any:
+    """The same pointer. LLVM moves no load across this, or it would run out of registers."""
+    kind = ir.FunctionType(FLOAT.as_pointer(), [FLOAT.as_pointer()])
+    return place(place), lambda c, b, s, a: b.asm(kind, "", "=r,0,~{memory}", a, True)
 
 
 @intrinsic

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_acvae.engines.kernels.compiled import called, inlined
+from chainer_acvae.engines.kernels.compiled import called
 from chainer_acvae.engines.kernels.portable import elementary
 from chainer_acvae.engines.kernels.portable.memory import (
     LINE,
@@ -22,11 +22,17 @@ from chainer_acvae.engines.kernels.portable.memory import (
     transpose,
     zeros,
 )
-from chainer_acvae.engines.kernels.portable.tiles import PANEL, ROWS, SPARSE_PANEL, sparse_row, tile
+from chainer_acvae.engines.kernels.portable.tiles import (
+    PANEL,
+    ROWS,
+    SPARSE_PANEL,
+    sparse_tile,
+    tile,
+)
 
 FORWARD, SPARSE_FORWARD, BACKWARD, LEARN, SPARSE_LEARN = range(5)
 DEPTH = 96  # rows of a panel that stay in the first-level cache
-PANEL_FLOATS, TILE_FLOATS = DEPTH * PANEL, max(ROWS * PANEL, SPARSE_PANEL)
+PANEL_FLOATS, TILE_FLOATS = DEPTH * PANEL, ROWS * max(PANEL, SPARSE_PANEL)
 
 # x is the layer's input, and y its output or that output's gradient. Steps are in floats.
 JOB = np.dtype(
@@ -56,7 +62,7 @@ def compute(job: Any, piece: int) -> None:
         if job.kind == LEARN:
             _learn(job, top, weights, left, width)
         else:
-            _sparse_learn(job, top, weights)
+            _sparse_learn(job, top, weights, left, width)
         if weights < height:
             _learn_bias(job, left, width)
 
@@ -76,13 +82,11 @@ def _forward(job: Any, top: int, height: int, left: int, width: int) -> None:
 
 @called
 def _sparse_forward(job: Any, top: int, height: int, left: int, width: int) -> None:
-    """`extra` lists each row's non-zeros, after their count."""
+    """`extra` holds the masks of x's rows."""
     y, weights = pointer(job.y) + (top * job.y_row + left), pointer(job.state) + left
-    for i in range(height):
-        x = pointer(job.x) + (top + i) * job.x_row
-        places = integers(job.extra + 4 * (top + i) * job.extra_row)
-        out = y + i * job.y_row
-        sparse_row(x, job.x_step, places + 1, places[0], weights, 3 * job.plane, out, width)
+    a, step = (pointer(job.x) + top * job.x_row, job.x_row, 1), 3 * job.plane
+    masks, soon = (integers(job.extra) + top, job.extra_row), (weights, step, job.inputs)
+    sparse_tile(a, (weights, step), (y, job.y_row), height, width, job.inputs, masks, soon)
     _activate(job, y, height, left, width)
 
 
@@ -140,27 +144,17 @@ def _learn(job: Any, top: int, height: int, left: int, width: int) -> None:
 
 
 @called
-def _sparse_learn(job: Any, top: int, height: int) -> None:
-    found, places = scratch(TILE_FLOATS), np.empty(job.rows, np.int32)
-    y, plane = pointer(job.y), job.plane
-    for i in range(top, top + height):
-        x, state = pointer(job.x) + i * job.x_step, pointer(job.state) + i * 3 * plane
-        count = list_nonzeros(x, job.x_row, job.rows, places)
-        for j in range(0, job.outputs, SPARSE_PANEL):
-            width = min(SPARSE_PANEL, job.outputs - j)
-            for line in range(0, 3 * width, LINE):
-                prefetch(state + (3 * (plane + j) + line))
-            sparse_row(x, job.x_row, places, count, y + j, job.y_row, found, width)
-            _adam(job, found, state + j, width)
-
-
-@inlined
-def list_nonzeros(x: Any, step: int, length: int, places: Any) -> Any:
-    count = np.uint64(0)
-    for k in range(length):
-        places[count] = k
-        count += np.uint64(x[k * step] != 0)
-    return np.int64(count)
+def _sparse_learn(job: Any, top: int, height: int, left: int, width: int) -> None:
+    """`extra` holds the masks of x's columns."""
+    found, step = scratch(TILE_FLOATS), 3 * job.plane
+    b, c = (pointer(job.y) + left, job.y_row), (found, SPARSE_PANEL)
+    for i in range(top, top + height, ROWS):
+        a, rows = (pointer(job.x) + i, 1, job.x_row), min(ROWS, top + height - i)
+        state = pointer(job.state) + (i * step + left)
+        masks, soon = (integers(job.extra) + i, job.extra_row), state + ROWS * step
+        sparse_tile(a, b, c, rows, width, job.rows, masks, (soon, job.plane, 3 * ROWS))
+        for row in range(rows):
+            _adam(job, found + row * SPARSE_PANEL, state + row * step, width)
 
 
 @called

@@ -6,11 +6,15 @@ which chains advance together, so their shapes change no bit.
 
 from typing import Any
 
+import numpy as np
+
 from chainer_acvae.engines.kernels.compiled import called, inlined
 from chainer_acvae.engines.kernels.portable.memory import (
     LINE,
     REGISTER,
+    fenced,
     load,
+    lowest_bit,
     prefetch,
     store,
     zeros,
@@ -18,7 +22,7 @@ from chainer_acvae.engines.kernels.portable.memory import (
 from chainer_acvae.engines.kernels.portable.vectors import fma
 
 ROWS, PANEL = 5, 4 * LINE  # of a tile
-SPARSE_PANEL = 8 * REGISTER
+SPARSE_PANEL, WORD = 8 * REGISTER, 64
 
 
 def _tile_of(lanes: int) -> Any:
@@ -57,10 +61,10 @@ def _tile_of(lanes: int) -> Any:
             ahead = ahead + ahead_step
             for _ in range(4):
                 sums = advance(sums, a, offsets, b)
-                a, b = a + a_step, b + b_step
+                a, b = fenced(a + a_step), fenced(b + b_step)
         for _ in range(depth & 3):
             sums = advance(sums, a, offsets, b)
-            a, b = a + a_step, b + b_step
+            a, b = fenced(a + a_step), fenced(b + b_step)
         store(c, sums[0])
         store(c1, sums[1])
         store(c2, sums[2])
@@ -103,11 +107,11 @@ def tile(
 def _sparse_row_of(lanes: int) -> Any:
     @inlined
     def sparse_row(
-        a: Any, a_step: int, places: Any, count: int, b: Any, b_step: int, c: Any
+        a: Any, a_step: int, word: Any, b: Any, b_step: int, c: Any, first: bool
     ) -> None:
-        total = zeros(lanes)
-        for n in range(count):
-            k = places[n]
+        total = zeros(lanes) if first else load(c, lanes)
+        while word:
+            k, word = lowest_bit(word), word & (word - np.uint64(1))
             total = fma(a[k * a_step], load(b + k * b_step, lanes), total)
         store(c, total)
 
@@ -117,13 +121,30 @@ def _sparse_row_of(lanes: int) -> Any:
 _sparse_line, _sparse_panel = _sparse_row_of(LINE), _sparse_row_of(SPARSE_PANEL)
 
 
-@inlined
-def sparse_row(
-    a: Any, a_step: int, places: Any, count: int, b: Any, b_step: int, c: Any, width: int
+@called
+def sparse_tile(
+    left: Any, right: Any, out: Any, rows: int, width: int, depth: int, masks: Any, soon: Any
 ) -> None:
-    """One row of a product, from the first `count` of the `places` where `a` is not zero."""
-    if width > SPARSE_PANEL - LINE:
-        _sparse_panel(a, a_step, places, count, b, b_step, c)
-    else:
-        for j in range(0, width, LINE):
-            _sparse_line(a, a_step, places, count, b + j, b_step, c + j)
+    """A `tile` of any height that skips the zeros of `left`.
+
+    `masks` points to a word for each row, with a bit for each of its first WORD values that is not
+    zero, and gives the step to the next WORD. So many rows of `right` stay in the nearest cache.
+    For each row and word, two rows are fetched from `soon`, up to its count.
+    """
+    (a, a_row, a_step), (b, b_step), (c, c_row) = left, right, out
+    (words, words_step), (ahead, ahead_step, ahead_rows) = masks, soon
+    for k in range(0, depth, WORD):
+        for i in range(rows):
+            for _ in range(min(2, ahead_rows)):
+                for line in range(SPARSE_PANEL // LINE):
+                    prefetch(ahead + line * LINE)
+                ahead, ahead_rows = ahead + ahead_step, ahead_rows - 1
+            row, sums = a + (i * a_row + k * a_step), c + i * c_row
+            if k and not words[i]:
+                continue
+            if width > SPARSE_PANEL - LINE:
+                _sparse_panel(row, a_step, words[i], b, b_step, sums, k == 0)
+                continue
+            for j in range(0, width, LINE):
+                _sparse_line(row, a_step, words[i], b + j, b_step, sums + j, k == 0)
+        b, words = b + WORD * b_step, words + words_step
