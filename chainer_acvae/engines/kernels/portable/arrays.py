@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numba import float32, int64
 
-from chainer_acvae.engines.kernels.compiled import loop_for
+from chainer_acvae.engines.kernels.compiled import inlined, loop_for
 from chainer_acvae.engines.kernels.portable import elementary
 from chainer_acvae.engines.kernels.portable.jobs import MATRIX, as_lined, lined, row_of
-from chainer_acvae.engines.kernels.portable.memory import LINE, load, pointer, store
+from chainer_acvae.engines.kernels.portable.memory import LINE, along, load, pointer, store, zeros
 
 EXP, LOG = range(2)
 
@@ -22,9 +22,15 @@ def apply(function: int, x: np.ndarray) -> np.ndarray:
         for j in range(columns):
             out[i, j] = x[i, j]
     for j in range(0, x.size, LINE):
-        line = load(values + j, LINE)
+        line = load(values + j, zeros(LINE))
         store(values + j, elementary.exp(line) if function == EXP else elementary.log(line))
     return out
+
+
+@inlined
+def _sigmoid_error(j: int, like: Any, arguments: Any) -> None:
+    x, logits, out, scale = arguments
+    store(out + j, elementary.sigmoid_error(load(x + j, like), load(logits + j, like), scale))
 
 
 @loop_for(MATRIX, MATRIX, float32)
@@ -32,10 +38,8 @@ def sigmoid_error(x: np.ndarray, logits: np.ndarray, scale: np.floating) -> Any:
     (rows, columns), x, logits = x.shape, as_lined(x), as_lined(logits)
     out = lined(rows, columns)
     for i in range(rows):
-        seen, given, row = row_of(x, i), row_of(logits, i), row_of(out, i)
-        for j in range(0, columns, LINE):
-            error = elementary.sigmoid_error(load(seen + j, LINE), load(given + j, LINE), scale)
-            store(row + j, error)
+        row = row_of(out, i)
+        along(columns, _sigmoid_error, (row_of(x, i), row_of(logits, i), row, scale))
         for j in range(columns, columns + -columns % LINE):
             row[j] = 0
     return out, x, logits  # Numba would free the copies after their last use by name

@@ -34,9 +34,9 @@ def lined(rows: int, columns: int) -> np.ndarray:
 @called
 def as_lined(matrix: np.ndarray) -> np.ndarray:
     """Whole lines of it may be read, since a line never crosses a page."""
-    if matrix.strides[1] == 4 and (np.int64(matrix.ctypes.data) | matrix.strides[0]) % 64 == 0:
+    (rows, columns), start = matrix.shape, np.int64(matrix.ctypes.data)
+    if matrix.strides[1] == 4 and (columns % LINE == 0 or (start | matrix.strides[0]) % 64 == 0):
         return matrix
-    rows, columns = matrix.shape
     copy = lined(rows, columns)
     for i in range(rows):
         row = pointer(copy.ctypes.data + i * copy.strides[0])

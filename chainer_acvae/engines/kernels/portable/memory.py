@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, type_callable
 
-from chainer_acvae.engines.kernels.compiled import intrinsic
+from chainer_acvae.engines.kernels.compiled import inlined, intrinsic
 from chainer_acvae.engines.kernels.portable.vectors import FLOAT, INT32, Vector, call, shuffled
 
 _features = vars(numba.config)["CPU_FEATURES"]
@@ -18,6 +18,7 @@ if _features is None:
     _features = llvmlite.binding.get_host_cpu_features().flatten()
 REGISTER = 16 if "+avx512f" in _features else 8 if "+avx" in _features else 4  # floats in one
 LINE = 16  # floats in a cache line
+WIDE = 4 * REGISTER  # four long chains of arithmetic at once hide each other's latency
 
 Floats, Integers = types.CPointer(types.float32), types.CPointer(types.uint64)
 
@@ -66,10 +67,10 @@ def _store(builder: Any, place: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(place, value.type.as_pointer()), align=4)
 
 
-@intrinsic(prefer_literal=True)
-def load(typing: Any, place: Any, lanes: Any) -> Any:
-    vector = Vector(lanes.literal_value)
-    return vector(place, lanes), lambda c, b, s, a: _load(b, a[0], vector)
+@intrinsic
+def load(typing: Any, place: Any, like: Any) -> Any:
+    """A vector as wide as `like`."""
+    return like(place, like), lambda c, b, s, a: _load(b, a[0], like)
 
 
 @intrinsic
@@ -85,14 +86,15 @@ def fenced(typing: Any, place: Any) -> Any:
 
 
 @intrinsic
-def prefetch(typing: Any, place: Any) -> Any:
-    """Asks for a line in the second-level cache. No address can make this fault."""
+def prefetch(typing: Any, place: Any, like: Any) -> Any:
+    """Asks for a vector in the second-level cache. No address can make this fault."""
 
     def code(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        line = builder.bitcast(values[0], cgutils.voidptr_t)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT32(0), INT32(2), INT32(1))
+        for j in range(0, like.lanes, LINE):
+            line = builder.bitcast(builder.gep(values[0], [INT32(j)]), cgutils.voidptr_t)
+            call(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT32(0), INT32(2), INT32(1))
 
-    return types.void(place), code
+    return types.void(place, like), code
 
 
 @intrinsic
@@ -115,3 +117,15 @@ def transpose(typing: Any, source: Any, source_step: Any, target: Any, target_st
             _store(builder, row(values[2], values[3], i), rows[i])
 
     return types.void(source, types.int64, target, types.int64), code
+
+
+@inlined
+def along(width: int, visit: Any, arguments: Any) -> None:
+    """Calls `visit(j, like, arguments)` on vectors that cover `width` floats in whole lines."""
+    j = 0
+    while width - j > WIDE - LINE:
+        visit(j, zeros(WIDE), arguments)
+        j += WIDE
+    while j < width:
+        visit(j, zeros(LINE), arguments)
+        j += LINE

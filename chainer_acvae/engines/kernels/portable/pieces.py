@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from chainer_acvae.engines.kernels.compiled import called
+from chainer_acvae.engines.kernels.compiled import called, inlined
 from chainer_acvae.engines.kernels.portable import elementary
 from chainer_acvae.engines.kernels.portable.memory import (
     LINE,
     REGISTER,
+    along,
     integers,
     load,
     pointer,
-    prefetch,
     scratch,
     store,
     transpose,
@@ -92,15 +92,16 @@ def _sparse_forward(job: Any, top: int, height: int, left: int, width: int) -> N
 
 @called
 def _activate(job: Any, y: Any, height: int, left: int, width: int) -> None:
-    bias, y_row, tanh = (
-        pointer(job.state) + (job.inputs * 3 * job.plane + left),
-        job.y_row,
-        job.tanh,
-    )
+    bias = pointer(job.state) + (job.inputs * 3 * job.plane + left)
     for i in range(height):
-        for j in range(0, width, LINE):
-            h = (load(y + (i * y_row + j), LINE) + 0) + load(bias + j, LINE)
-            store(y + (i * y_row + j), elementary.tanh(h) if tanh else h)
+        along(width, _add_bias, (y + i * job.y_row, bias, job.tanh))
+
+
+@inlined
+def _add_bias(j: int, like: Any, arguments: Any) -> None:
+    y, bias, tanh = arguments
+    h = (load(y + j, like) + 0) + load(bias + j, like)
+    store(y + j, elementary.tanh(h) if tanh else h)
 
 
 @called
@@ -120,14 +121,18 @@ def _backward(job: Any, top: int, height: int, left: int, width: int) -> None:
                 step,
             )
             tile(a, (panel, PANEL), c, height - i, width, depth, k > 0, soon)
-    x, x_row, tanh = pointer(job.x) + (top * job.x_row + left), job.x_row, job.tanh
+    x = pointer(job.x) + (top * job.x_row + left)
     for i in range(height):
-        for j in range(0, width, LINE):
-            gradient = load(out + (i * out_row + j), LINE) + 0
-            if tanh:
-                h = load(x + (i * x_row + j), LINE)
-                gradient = gradient * (1 - h * h)
-            store(out + (i * out_row + j), gradient)
+        along(width, _through_tanh, (out + i * out_row, x + i * job.x_row, job.tanh))
+
+
+@inlined
+def _through_tanh(j: int, like: Any, arguments: Any) -> None:
+    out, x, tanh = arguments
+    gradient = load(out + j, like) + 0
+    if tanh:
+        gradient = gradient * (1 - load(x + j, like) * load(x + j, like))
+    store(out + j, gradient)
 
 
 @called
@@ -163,17 +168,22 @@ def _learn_bias(job: Any, left: int, width: int) -> None:
     for j in range(left, left + width, LINE):
         total = zeros(LINE)
         for i in range(job.rows):
-            total = total + load(pointer(job.y) + (i * job.y_row + j), LINE)
+            total = total + load(pointer(job.y) + (i * job.y_row + j), total)
         store(found, total)
         _adam(job, found, bias + j, LINE)
 
 
 @called
 def _adam(job: Any, gradient: Any, w: Any, width: int) -> None:
-    step, m, v = (job.size, job.rate1, job.rate2, job.eps), w + job.plane, w + 2 * job.plane
-    for j in range(0, width, LINE):
-        before = load(w + j, LINE), load(m + j, LINE), load(v + j, LINE)
-        after = elementary.adam(load(gradient + j, LINE), before[0], before[1], before[2], step)
-        store(w + j, after[0])
-        store(m + j, after[1])
-        store(v + j, after[2])
+    step = job.size, job.rate1, job.rate2, job.eps
+    along(width, _move, (gradient, w, w + job.plane, w + 2 * job.plane, step))
+
+
+@inlined
+def _move(j: int, like: Any, arguments: Any) -> None:
+    gradient, w, m, v, step = arguments
+    before = load(w + j, like), load(m + j, like), load(v + j, like)
+    after = elementary.adam(load(gradient + j, like), before[0], before[1], before[2], step)
+    store(w + j, after[0])
+    store(m + j, after[1])
+    store(v + j, after[2])

@@ -22,6 +22,7 @@ SLOTS = 8  # the first holds the job that the caller needs now; the others can w
 # Places on the board, a cache line apart. Each slot has its count of untaken pieces.
 UNTAKEN, UNFINISHED, DEPARTED, DISMISSED = 0, 8 * SLOTS, 16 * SLOTS, 16 * SLOTS + 8
 MOST_THREADS = 8  # a layer has too few pieces for more
+WORTH_WAKING = 8  # pieces; with fewer, moving data between cores costs more than a helper saves
 HELPER_PATIENCE, CALLER_PATIENCE = 40_000, 10_000  # looks at the board, of some 30 ns each
 
 
@@ -116,14 +117,14 @@ class Team:
     def do(self, describe: Any, *arguments: Any) -> np.ndarray:
         """The result of one of `jobs`."""
         job = describe(self._jobs, *arguments)
-        if job[0] > 1 and self._helpers:
+        if job[0] >= WORTH_WAKING:
             self._call_helpers()
         _work(self._board, self._jobs, 0, job[0], 1)
         return job[1]
 
     def begin(self, describe: Any, *arguments: Any) -> None:
         """Leaves a job to the helpers until `finish`."""
-        if not self._helpers:
+        if self._called == self._board[DEPARTED]:
             self.do(describe, *arguments)
             return
         if len(self._begun) == SLOTS - 1:
