@@ -47,9 +47,9 @@ JOB = np.dtype(
 
 @called
 def compute(job: Any, piece: int) -> None:
-    """One piece of the job's `height` × `width` result."""
-    across = -(-job.width // job.piece_width)
-    top, left = piece // across * job.piece_height, piece % across * job.piece_width
+    """One piece of the job's `height` × `width` result, by columns. -1 is the last."""
+    down, across = -(-job.height // job.piece_height), -(-job.width // job.piece_width)
+    top, left = piece % down * job.piece_height, piece // down % across * job.piece_width
     height, width = min(job.piece_height, job.height - top), min(job.piece_width, job.width - left)
     if job.kind == FORWARD:
         _forward(job, top, height, left, width)

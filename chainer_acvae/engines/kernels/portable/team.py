@@ -1,7 +1,6 @@
 """Threads that share out a job's pieces.
 
 The caller works too, and never waits for a helper to arrive: only for a piece that one has taken.
-So a busy machine costs little, where threads that meet at a barrier would crawl.
 """
 
 import platform
@@ -15,12 +14,14 @@ from numba import types
 
 from chainer_acvae.engines.kernels.compiled import called, intrinsic, loop_for
 from chainer_acvae.engines.kernels.portable import pieces
+from chainer_acvae.engines.kernels.portable.crowding import Crowding
 from chainer_acvae.engines.kernels.portable.jobs import JOBS
 from chainer_acvae.engines.kernels.portable.vectors import INT32, call
 
 SLOTS = 8  # the first holds the job that the caller needs now; the others can wait
-# Places on the board, a cache line apart. Each slot has its count of untaken pieces.
-UNTAKEN, UNFINISHED, DEPARTED, DISMISSED = 0, 8 * SLOTS, 16 * SLOTS, 16 * SLOTS + 8
+# The board has a cache line of counts for each slot, and then one for the helpers.
+UNTAKEN, UNFINISHED, FRONT, BACK = range(4)
+DEPARTED, DISMISSED = 8 * SLOTS, 8 * SLOTS + 1
 MOST_THREADS = 8  # a layer has too few pieces for more
 WORTH_WAKING = 8  # pieces; with fewer, moving data between cores costs more than a helper saves
 HELPER_PATIENCE, CALLER_PATIENCE = 40_000, 10_000  # looks at the board, of some 30 ns each
@@ -66,58 +67,63 @@ _sleep: Any = types.ExternalFunction(
 
 
 @called
-def _take(board: np.ndarray, jobs: np.ndarray, slots: int) -> bool:
-    """Computes a piece of the first job that has one left."""
-    for slot in range(slots):
-        if _read(board, UNTAKEN + 8 * slot) > 0:
-            piece = _add(board, UNTAKEN + 8 * slot, -1)
-            if piece > 0:
-                pieces.compute(jobs[slot], piece - 1)
-                _add(board, UNFINISHED + 8 * slot, -1)
-                return True
-    return False
+def _take(board: np.ndarray, jobs: np.ndarray, slots: int, end: int) -> bool:
+    """Computes a piece of the job that has most left.
+
+    The caller works from the FRONT and helpers from the BACK, so weights stay in one core's cache.
+    """
+    slot, most = 0, 0
+    for other in range(slots):
+        untaken = _read(board, UNTAKEN + 8 * other)
+        if untaken > most:
+            slot, most = other, untaken
+    if most and _add(board, UNTAKEN + 8 * slot, -1) > 0:
+        taken = _add(board, end + 8 * slot, 1)
+        pieces.compute(jobs[slot], taken if end == FRONT else -1 - taken)
+        _add(board, UNFINISHED + 8 * slot, -1)
+    return most > 0
 
 
 @loop_for(types.int64[::1], JOBS, types.int64, types.int64, types.int64)
-def _work(board: np.ndarray, jobs: np.ndarray, slot: int, count: int, awaited: int) -> bool:
+def _work(board: np.ndarray, jobs: np.ndarray, slot: int, count: int, awaited: int) -> None:
     """Offers `count` pieces of a job, and works until the first `awaited` slots are done.
 
-    Says whether a helper held that up. A helper awaits -1, and stays until no work comes.
+    A helper awaits -1, and stays until no work comes.
     """
     if count:
+        board[FRONT + 8 * slot] = board[BACK + 8 * slot] = 0
         _write(board, UNFINISHED + 8 * slot, count)
         _write(board, UNTAKEN + 8 * slot, count)
-    looks, done = 0, 0
+    looks, done, helps = 0, 0, awaited < 0
     while done != awaited:
-        if awaited < 0 and (looks > HELPER_PATIENCE or _read(board, DISMISSED)):
+        if helps and (looks > HELPER_PATIENCE or _read(board, DISMISSED)):
             _add(board, DEPARTED, 1)
             break
-        if _take(board, jobs, SLOTS if awaited < 0 else awaited):
+        if _take(board, jobs, SLOTS if helps else awaited, BACK if helps else FRONT):
             looks = 0
-        elif awaited > 0 and not _read(board, UNFINISHED + 8 * done):
+        elif not helps and not _read(board, UNFINISHED + 8 * done):
             done += 1
-        elif awaited > 0 and looks > CALLER_PATIENCE:
+        elif not helps and looks > CALLER_PATIENCE:
             _sleep(np.int32(0))  # the helper has lost its core, and may have this one
         else:
             _pause()
             looks += 1
-    return looks > CALLER_PATIENCE
 
 
 class Team:
     """For one calling thread."""
 
     def __init__(self, threads: int) -> None:
-        self._jobs, self._board = np.zeros(SLOTS, pieces.JOB), np.zeros(DISMISSED + 8, np.int64)
+        self._jobs, self._board = np.zeros(SLOTS, pieces.JOB), np.zeros(DEPARTED + 8, np.int64)
         self._slots = [self._jobs[slot:] for slot in range(SLOTS)]
         self._helpers, self._called = min(threads, MOST_THREADS) - 1, 0
-        self._pool = ThreadPoolExecutor(MOST_THREADS, "acvae")
+        self._pool, self._crowding = ThreadPoolExecutor(MOST_THREADS, "acvae"), Crowding()
         self._begun: list[Any] = []
 
     def do(self, describe: Any, *arguments: Any) -> np.ndarray:
         """The result of one of `jobs`."""
         job = describe(self._jobs, *arguments)
-        if job[0] >= WORTH_WAKING:
+        if self._helpers and job[0] >= WORTH_WAKING:
             self._call_helpers()
         _work(self._board, self._jobs, 0, job[0], 1)
         return job[1]
@@ -140,6 +146,7 @@ class Team:
             self._begun.clear()
 
     def _call_helpers(self) -> None:
-        while self._called - self._board[DEPARTED] < self._helpers:
+        crowded = self._board[DISMISSED] = self._crowding.is_crowded()
+        while not crowded and self._called - self._board[DEPARTED] < self._helpers:
             self._called += 1
             self._pool.submit(_work, self._board, self._jobs, 0, 0, -1)
