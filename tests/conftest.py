@@ -18,12 +18,18 @@ def one_thread():
         yield
 
 
+@pytest.fixture
+def gpu():
+    """Only for tests that are marked gpu."""
+    if problem := gpu_problem(0):
+        pytest.skip(f"no GPU: {problem}")
+    return "0"
+
+
 @pytest.fixture(params=["cpu", pytest.param("0", marks=pytest.mark.gpu, id="gpu")])
 def device(request):
     """A value for `Config.device`."""
-    if request.param != "cpu" and (problem := gpu_problem(0)):
-        pytest.skip(f"no GPU: {problem}")
-    return request.param
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")
 
 
 @pytest.fixture

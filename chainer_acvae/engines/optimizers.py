@@ -25,8 +25,10 @@ def plain_adam_step(optimizer: Any, networks: list[MLP], kernels: Kernels) -> tu
         parameter.update_rule.t = t + 1
         if parameter.update_rule._state is None:
             parameter.update_rule._init_states(parameter)
-    step = kernels.step_size(optimizer), 1 - adam.beta1, 1 - adam.beta2, adam.eps
-    return tuple(map(parameter.raw_array.dtype.type, step))
+    real = parameter.raw_array.dtype.type
+    return kernels.step_size(optimizer, real), *map(
+        real, (1 - adam.beta1, 1 - adam.beta2, adam.eps)
+    )
 
 
 def _has_hooks(hookable: Any) -> Any:

@@ -13,7 +13,7 @@ from chainer_acvae import data as datasets
 from chainer_acvae import methods
 from chainer_acvae.core.compat import F, chainer
 from chainer_acvae.core.config import SETTINGS, Config
-from chainer_acvae.core.devices import chainer_device, to_host
+from chainer_acvae.core.devices import chainer_device, halves, to_host
 from chainer_acvae.core.errors import AcvaeError
 from chainer_acvae.engines.stock import StockEngine
 from chainer_acvae.inference import model
@@ -32,7 +32,7 @@ from parity.reference.operations import Tensors
 
 
 def copied(value: Any) -> np.ndarray:
-    return np.array(to_host(chainer.as_array(value)))
+    return np.array(to_host(getattr(value, "array", value)))
 
 
 class LayerHook(chainer.LinkHook):
@@ -80,7 +80,7 @@ class RecordingEngine(StockEngine):
         if operation is MLP.__call__:
             self._note_network(inputs[0], hook.calls, value)
         elif operation is losses.sample:
-            mean, ln_var = F.split_axis(inputs[0], 2, axis=1)
+            mean, ln_var = halves(inputs[0].array)
             self.pending |= {f"mean{level}": mean, f"ln_var{level}": ln_var, f"z{level}": value}
         elif operation is not losses.scale_gradient:
             names = {losses.nll: f"{source}/nll", losses.prior_kl: f"kl{level}"}
@@ -115,7 +115,7 @@ def build(settings: Settings, device: str) -> methods.Method:
     return methods.build(Config.from_json({**settings, "device": device}), layouts)
 
 
-def train(case: Case, device: str) -> Tensors:
+def train(case: Case, device: str, recording: type[RecordingEngine] = RecordingEngine) -> Tensors:
     method = build(case.settings, device)
     trace: Tensors = {}
     for optimizer in method.optimizers.values():
@@ -125,7 +125,7 @@ def train(case: Case, device: str) -> Tensors:
         draws = [given[name] for name in ("noise", "noise2") if name in given]
         given["noise"] = np.stack(draws) if draws else np.empty((0, 1, 0, 0))
         batch = (method.device.send(given.get(name)) for name in ("x", "s", "y", "noise"))
-        method.engine = engine = RecordingEngine(method)
+        method.engine = engine = recording(method)
         method.step(methods.Batch(*batch))
         trace |= {f"step{step}/{name}": value for name, value in engine.turns.items()}
     return trace

@@ -1,8 +1,9 @@
 """Prints, as JSON, the bits of short runs of every method, through the public API alone.
 
-    python tests/released/measure.py ENGINE DIGITS
+    python tests/released/measure.py ENGINE DIGITS [SETTING=JSON ...]
 
-Run on commit 8b2816f, it gave tests/stored/bits-1.json.
+Run on commit 8b2816f, it gave tests/stored/bits-1.json. With the portable engine, it gives
+tests/stored/portable-1.json on any machine.
 """
 
 import hashlib
@@ -57,7 +58,8 @@ def bits(settings):
 
 
 if __name__ == "__main__":
-    engine, digits = sys.argv[1:]
+    engine, digits, *more = sys.argv[1:]
     common = {"data": digits, "hidden": 17, "latent": 4, "epochs": 2, "device": "cpu", "threads": 1}
-    found = {name: bits(common | settings | {"engine": engine}) for name, settings in RUNS.items()}
-    print(json.dumps(found, indent=1))
+    where = {"engine": engine} | {k: json.loads(v) for k, v in (each.split("=") for each in more)}
+    runs = {name: run for name, run in RUNS.items() if engine != "portable" or "dtype" not in run}
+    print(json.dumps({name: bits(common | run | where) for name, run in runs.items()}, indent=1))

@@ -66,5 +66,5 @@ class FusedKernels:
         peak = self._loops.row_peaks(logits) if self._numba else logits.max(axis=1, keepdims=True)
         return logits - (peak + self.log(self.sum(self.exp(logits - peak), axis=1, keepdims=True)))
 
-    def step_size(self, optimizer: Any) -> float:
-        return optimizer.alpha_t
+    def step_size(self, optimizer: Any, real: type[np.floating]) -> np.floating:
+        return real(optimizer.alpha_t)

@@ -105,9 +105,9 @@ class PortableKernels:
     def log_softmax(self, logits: np.ndarray) -> np.ndarray:
         return arrays.log_softmax(logits)
 
-    def step_size(self, optimizer: Any) -> float:
+    def step_size(self, optimizer: Any, real: type[np.floating]) -> np.floating:
         adam, t = optimizer.hyperparam, optimizer.t
-        return adam.alpha * math.sqrt(1 - _power(adam.beta2, t)) / (1 - _power(adam.beta1, t))
+        return real(adam.alpha * math.sqrt(1 - _power(adam.beta2, t)) / (1 - _power(adam.beta1, t)))
 
 
 def _power(base: float, exponent: int) -> float:

@@ -12,7 +12,8 @@ from chainer_acvae.engines.kernels.portable import pieces
 from chainer_acvae.engines.kernels.portable.memory import LINE, pointer
 from chainer_acvae.engines.kernels.portable.tiles import PANEL, ROWS, SPARSE_PANEL, WORD
 
-JOBS, MATRIX, STATE = numba.from_dtype(pieces.JOB)[::1], float32[:, :], float32[:, :, ::1]
+MATRIX = numba.types.Array(float32, 2, "A", readonly=True)
+JOBS, STATE = numba.from_dtype(pieces.JOB)[::1], float32[:, :, ::1]
 PIECE = 800_000  # multiply-adds: enough to outweigh handing it to another thread
 
 
