@@ -1,3 +1,5 @@
+import sys
+
 import hypothesis
 import numpy as np
 import pytest
@@ -9,6 +11,16 @@ from chainer_acvae.core.devices import gpu_problem
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if session.config.getoption("--no-skips") and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -24,6 +36,12 @@ def gpu():
     if problem := gpu_problem(0):
         pytest.skip(f"no GPU: {problem}")
     return "0"
+
+
+@pytest.fixture
+def emulator():
+    """Only for tests that are marked emulator."""
+    return sys.modules.get("cpu_cuda.device") or pytest.skip("not under python -m tests.cpu_cuda")
 
 
 @pytest.fixture(params=["cpu", pytest.param("0", marks=pytest.mark.gpu, id="gpu")])

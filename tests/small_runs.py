@@ -1,5 +1,7 @@
 """Runs of a few steps, in memory, on made-up rows."""
 
+from string import ascii_lowercase
+
 import numpy as np
 
 from chainer_acvae import methods
@@ -8,19 +10,19 @@ from chainer_acvae.data import Column, Dataset, Schema, Split
 from chainer_acvae.training.loop import Training
 
 
-def made_up(dtype, rows=23, continuous=False):
+def made_up(dtype, rows=23, continuous=False, categories=(3, 11)):
     """Every kind of column. 23 rows leave a short last batch."""
     rng = np.random.default_rng(0)
 
     def variable(name, size):
         if not size:
             return Column(name, "gaussian"), rng.normal(size=rows)
-        return Column(name, "categorical", tuple("abcdefghijk"[:size])), rng.integers(
+        return Column(name, "categorical", tuple(ascii_lowercase[:size])), rng.integers(
             size, size=rows
         )
 
     features = [(Column(f"b{i}", "bernoulli"), rng.random(rows)) for i in range(9)]
-    features += [variable(f"x{i}", size) for i, size in enumerate((0, 0, 0, 3, 11))]
+    features += [variable(f"x{i}", size) for i, size in enumerate((0, 0, 0, *categories))]
     (s, s_values), (y, y_values) = (
         variable("s", 3 * (not continuous)),
         variable("y", 2 * (not continuous)),

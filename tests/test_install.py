@@ -41,3 +41,12 @@ def test_install(way, tmp_path):
     assert "wang-" in call(programs / "python", "-m", "parity", "list", cwd=tmp_path)
     assert list(programs.parent.rglob("_vendor/chainer-7.8.1.dist-info/**/LICENSE"))
     shutil.rmtree(programs.parent)
+
+
+def test_uv_sync_though_the_cuda_extras_conflict(tmp_path):
+    uv = shutil.which("uv") or pytest.skip("uv is not installed")
+    call("git", "clone", "--quiet", ROOT, source := tmp_path / "source", cwd=tmp_path)
+    call(uv, "sync", "--python", sys.executable, cwd=source)
+    verdict = call(source / ".venv/bin/acvae", "verify", "portable", "--epochs=1", cwd=tmp_path)
+    assert "identical" in verdict
+    shutil.rmtree(source)

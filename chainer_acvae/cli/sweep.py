@@ -6,9 +6,9 @@ from pathlib import Path
 
 from chainer_acvae.cli.common import Commands, add_command
 from chainer_acvae.core import AcvaeError, Config
-from chainer_acvae.core.devices import resolve_device
 from chainer_acvae.experiments import cluster
 from chainer_acvae.experiments import sweep as scheduling
+from chainer_acvae.experiments.gpus import sweep_devices
 from chainer_acvae.experiments.grid import read_grid
 from chainer_acvae.experiments.worker import is_finished
 
@@ -31,7 +31,7 @@ def sweep(arguments: argparse.Namespace) -> int:
     device = Config(device=arguments.device).device
     overrides = {} if arguments.epochs is None else {"epochs": arguments.epochs}
     if device != "auto":
-        overrides["device"] = device if arguments.scheduler else resolve_device(device)
+        overrides["device"] = device
     planned = read_grid(arguments.grid, **overrides)
     jobs = [job for job in planned if not is_finished(job, arguments.out / job.name)]
     tally = f"{len(planned) - len(jobs)} finished, {len(jobs)} to go"
@@ -40,11 +40,16 @@ def sweep(arguments: argparse.Namespace) -> int:
         print(*(job.name + "\n" for job in jobs), sep="", end="")
         return 0
 
+    if not arguments.scheduler:
+        on_cpu = all(job.config.device == "cpu" for job in jobs)
+        devices = sweep_devices("cpu" if on_cpu else device, print)
+        if devices != ["cpu"]:
+            print(f"Using GPU {', '.join(devices)}.", flush=True)
     failures = 0
     with (
         cluster.cluster_slots(arguments.scheduler, arguments.workers)
         if arguments.scheduler
-        else contextlib.nullcontext(scheduling.local_slots(arguments.workers, device))
+        else contextlib.nullcontext(scheduling.local_slots(arguments.workers, devices))
     ) as slots:
         for number, (job, failure) in enumerate(scheduling.sweep(jobs, arguments.out, slots), 1):
             failures += bool(failure)

@@ -1,6 +1,8 @@
 """Chooses the CPU or a GPU, and moves arrays between them."""
 
-import itertools
+import contextlib
+import shutil
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,12 +10,15 @@ import numpy as np
 from chainer_acvae.core.compat import chainer, cuda
 from chainer_acvae.core.errors import AcvaeError
 
-Array: TypeAlias = Any  # a NumPy or a CuPy array
-NO_CUPY = "CuPy is not installed (install the cuda12 or cuda13 extra)"
+Array: TypeAlias = Any  # a NumPy or a CuPy array, or a stand-in that names its module `xp`
+NO_CUPY = (
+    'CuPy is not installed. In the project\'s folder, run pip install ".[cuda13]", '
+    "or cuda12 if nvidia-smi shows CUDA 12"
+)
 
 
 def array_module(array: Array) -> Any:
-    return np if isinstance(array, np.ndarray) else cuda.cupy
+    return np if isinstance(array, np.ndarray) else getattr(array, "xp", cuda.cupy)
 
 
 def halves(array: Array) -> tuple[Array, Array]:
@@ -26,7 +31,7 @@ def side_by_side(first: Array, *others: Array) -> Array:
 
 
 def to_host(array: Array) -> np.ndarray:
-    return np.asarray(cuda.to_cpu(array))
+    return np.asarray(array.get() if hasattr(array, "get") else array)
 
 
 def gpu_problem(index: int) -> str | None:
@@ -45,21 +50,34 @@ def gpu_problem(index: int) -> str | None:
             probe = cuda.cupy.ones((2, 2), "float32")
             (probe + probe).dot(probe).get()
     except Exception as error:  # CuPy's errors share no base class
-        return f"{type(error).__name__}: {error}"
+        return " ".join(f"{type(error).__name__}: {error}".split())
     return None
 
 
-def usable_gpus() -> list[str]:
-    working = itertools.takewhile(lambda index: not gpu_problem(index), itertools.count())
-    return [str(index) for index in working]
+def gpu_problems() -> Iterator[str | None]:
+    """`gpu_problem` of each GPU in turn. There is none unless CuPy or NVIDIA's driver is here."""
+    first = gpu_problem(0)
+    if first != NO_CUPY or shutil.which("nvidia-smi"):
+        yield first
+    if cuda.available:
+        with contextlib.suppress(cuda.cupy.cuda.runtime.CUDARuntimeError):  # `first` has the cause
+            yield from map(gpu_problem, range(1, cuda.cupy.cuda.runtime.getDeviceCount()))
 
 
-def resolve_device(choice: str) -> str:
+def unusable(index: int | str, problem: str) -> str:
+    return f"GPU {index} is unusable: {problem}"
+
+
+def resolve_device(choice: str, note: Callable[[str], object] = str) -> str:
     """Turn "auto", "cpu" or a GPU's number into "cpu" or the number of a working GPU."""
     if choice == "auto":
-        return "cpu" if gpu_problem(0) else "0"
+        for index, problem in enumerate(gpu_problems()):
+            if not problem:
+                return str(index)
+            note(unusable(index, problem))
+        return "cpu"
     if choice != "cpu" and (problem := gpu_problem(int(choice))):
-        raise AcvaeError(f"GPU {choice} is unusable: {' '.join(problem.split())}")
+        raise AcvaeError(unusable(choice, problem))
     return choice
 
 

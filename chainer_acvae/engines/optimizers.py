@@ -22,9 +22,11 @@ def plain_adam_step(optimizer: Any, networks: list[MLP], kernels: Kernels) -> tu
             return ()
     optimizer.t = t + 1
     for parameter in parameters:
-        parameter.update_rule.t = t + 1
-        if parameter.update_rule._state is None:
-            parameter.update_rule._init_states(parameter)
+        rule = parameter.update_rule
+        rule.t = t + 1
+        # A snapshot's moments are still on the host.
+        if not rule._state or type(rule._state["m"]) is not type(parameter.raw_array):
+            rule._init_states(parameter)
     real = parameter.raw_array.dtype.type
     return kernels.step_size(optimizer, real), *map(
         real, (1 - adam.beta1, 1 - adam.beta2, adam.eps)

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from chainer_acvae.core import Array, chainer, halves, side_by_side
+from chainer_acvae.core import AcvaeError, Array, chainer, halves, side_by_side
 from chainer_acvae.engines.functions import KernelFunctions
 from chainer_acvae.engines.gradients import GRADIENTS
 from chainer_acvae.engines.nodes import Declined, Node, Term
@@ -43,7 +43,7 @@ class Tape:
         """Plain Adam moves each layer as its gradient is found; any other is left to Chainer."""
         self._learning = list(optimizer.target.children())
         self._unvisited = self._learning[:]
-        self._step = plain_adam_step(optimizer, self._learning, self.kernels)
+        self._step = self._adam_step(optimizer)
         gradients = {loss: self._learning[0].l1.W.raw_array.dtype.type(1)}
         for node in loss.history():
             parts = node.backward(gradients.pop(node))
@@ -57,6 +57,9 @@ class Tape:
             raise Declined("an optimiser holds a network that its loss does not use")
         if not self._step:
             optimizer.update()
+
+    def _adam_step(self, optimizer: Any) -> tuple[Any, ...]:
+        return plain_adam_step(optimizer, self._learning, self.kernels)
 
     def _perceptron(self, network: MLP, *inputs: Node | Array) -> Node:
         kernels, arrays, layers = self.kernels, _arrays(inputs), network.layers
@@ -109,6 +112,11 @@ class PortableTape(Tape):
             super().minimize(optimizer, loss)
         finally:
             self.kernels.finish_learning()  # other threads learn while this one goes on
+
+    def _adam_step(self, optimizer: Any) -> tuple[Any, ...]:
+        if step := super()._adam_step(optimizer):
+            return step
+        raise AcvaeError("--engine portable specifies plain Adam alone: use --engine fused")
 
     def _value(self, loss: Any, arrays: list[Array], constants: dict[str, Any]) -> Array:
         functions = chainer.using_config("acvae_functions", KernelFunctions(self.kernels))

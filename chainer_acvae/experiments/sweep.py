@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import TypeAlias
 
 from chainer_acvae.core import AcvaeError
-from chainer_acvae.core.devices import usable_gpus
 from chainer_acvae.experiments.grid import Job
 from chainer_acvae.experiments.worker import run_in_process
 
 Slot: TypeAlias = Callable[[Job, Path], None]  # finishes one job at a time, or raises
 
 
-def local_slots(workers: int | None, device: str) -> list[Slot]:
+def local_slots(workers: int | None, devices: list[str]) -> list[Slot]:
     """By default one per GPU, or without GPUs one per core."""
-    devices = (usable_gpus() or ["cpu"]) if device == "auto" else [device]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     count = workers or ((cores or 1) if devices == ["cpu"] else len(devices))
 

@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 from chainer_acvae.core import AcvaeError, Config
+from chainer_acvae.core.compat import cuda
 from chainer_acvae.core.processes import start_module
 from chainer_acvae.experiments.grid import Job
 from chainer_acvae.experiments.single import train_and_draw
@@ -62,6 +63,10 @@ class _Timer(Observer):
 
 
 def _work(config: Config, audit: bool, out: str, seconds: float) -> None:
+    if config.device.isdecimal() and cuda.available:
+        # For good, or each return to the default would make a context on GPU 0.
+        with contextlib.suppress(cuda.cupy.cuda.runtime.CUDARuntimeError):  # the run names it
+            cuda.cupy.cuda.Device(int(config.device)).use()
     train_and_draw(out, dataclasses.asdict(config), True, _Timer(seconds, config.epochs))
     if audit:
         from chainer_acvae.experiments.auditing import audit_run

@@ -46,11 +46,16 @@ def describe(config: Config) -> dict[str, Any]:
     }
     if config.device != "cpu":
         gpu = cuda.cupy.cuda.Device(int(config.device))
+        with gpu:
+            cublas = cuda.cupy.cuda.cublas.getVersion(gpu.cublas_handle)
         environment |= {
             "gpu": f"compute capability {gpu.compute_capability}, "
             f"{gpu.attributes['MultiProcessorCount']} multiprocessors",
             "cupy": cuda.cupy.__version__,
-            "cuda": cuda.cupy.cuda.runtime.runtimeGetVersion(),
+            "cuda": cuda.cupy.cuda.runtime.runtimeGetVersion(),  # as CuPy was linked
+            "cuda_driver": cuda.cupy.cuda.runtime.driverGetVersion(),
+            "cublas": cublas,
+            "nvrtc": ".".join(map(str, cuda.cupy.cuda.nvrtc.getVersion())),
             "cupy_accelerators": os.environ.get("CUPY_ACCELERATORS", "cub"),
             "cupy_tf32": os.environ.get("CUPY_TF32", "0"),
         }

@@ -7,7 +7,7 @@ from typing import Any
 from chainer_acvae import data, methods
 from chainer_acvae.core import AcvaeError
 from chainer_acvae.core.config import ADJUSTABLE, Config, flag
-from chainer_acvae.core.devices import NO_CUPY, gpu_problem
+from chainer_acvae.core.devices import resolve_device
 from chainer_acvae.training import environment
 from chainer_acvae.training.folder import Manifest, RunFolder, run_name
 from chainer_acvae.training.loop import Diverged, Observer, Training
@@ -30,9 +30,9 @@ def run(
         if resume:
             observer.note(f"No run has started in {folder.path}; starting it.")
 
-    if config.device == "auto" and (problem := gpu_problem(0)) not in (None, NO_CUPY):
-        observer.note(f"Not using a GPU: {problem}")
-    config = environment.resolve(config)
+    config = environment.resolve(
+        config.replace(device=resolve_device(config.device, observer.note))
+    )
     dataset = data.load(config)
     training = Training(config, dataset)
     manifest = Manifest(config, dataset.sha256(), environment.describe(config))

@@ -32,7 +32,7 @@ class Recorded:
         if (arithmetic := self.manifest.arithmetics()[0]) != config.arithmetic:
             began["engine"] = "portable" if arithmetic == "portable" else "fused"
         if arithmetic == "portable":
-            began |= {"threads": None, "device": "auto"}
+            began |= {"threads": None, "device": "cpu"}
         return environment.resolve(config.replace(epochs=epochs or last, **began | where))
 
 

@@ -79,7 +79,9 @@ def follow_gradients(case, kernels, place):
 
 def operate(settings, given, kernels, place):
     def leaf(*names):
-        return Node(place.xp.concatenate([given[name] for name in names], axis=1), [], None)
+        """As a layer's output is, which on a GPU is not CuPy's own kind of array."""
+        x = place.xp.concatenate([given[name] for name in names], axis=1)
+        return Node(kernels.dot(x, place.xp.eye(x.shape[1], dtype="float32")), [], None)
 
     kind, upstream = settings["kind"], given.get("upstream", ONE)
     if kind == "activation":
@@ -88,7 +90,8 @@ def operate(settings, given, kernels, place):
         value = kernels.linear(given["a"], identity, True)
         return {"value": value, "grad/a": kernels.linear_backward(upstream, identity, value)}
     if kind == "kl_matrix":
-        rows = [Node(row[None], [], None) for row in leaf("mean", "ln_var").array]
+        posterior = leaf("mean", "ln_var").array
+        rows = [Node(posterior[i : i + 1], [], None) for i in range(len(posterior))]
         return {
             "value": np.array(
                 [[float(losses.conditional_kl(i, j).array) for j in rows] for i in rows]

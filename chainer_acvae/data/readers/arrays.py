@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from chainer_acvae.core import AcvaeError, refusing
+from chainer_acvae.core.compat import cuda
 from chainer_acvae.data.limits import check_size
 from chainer_acvae.data.readers.table import Table, column_names, numbered, rows_at_once
 
@@ -85,6 +86,8 @@ class Arrays:
 def as_array(name: str, values: Any) -> np.ndarray:
     if hasattr(values, "toarray"):
         raise AcvaeError(f"{name} is sparse: give {name}.toarray()")
+    if isinstance(values, cuda.ndarray):
+        values = values.get()
     if np.ma.is_masked(values):
         values = np.where(values.mask, None, values.data)
     with refusing(f"{name} is not a rectangular array", ValueError, TypeError):

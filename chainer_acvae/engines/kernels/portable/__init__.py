@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from chainer_acvae.core import AcvaeError
-
 
 def portable_kernels(xp: Any, threads: int) -> Any:
+    """Imported late: one needs CuPy, and the other Numba, which is slow to load."""
     if xp is not np:
-        raise AcvaeError("--engine portable runs on the CPU: add --device cpu")
-    from chainer_acvae.engines.kernels.portable.cpu import PortableKernels  # Numba is slow to load
+        from chainer_acvae.engines.kernels.portable.gpu import PortableGpuKernels
+
+        return PortableGpuKernels()
+    from chainer_acvae.engines.kernels.portable.cpu import PortableKernels
 
     return PortableKernels(threads)

@@ -58,8 +58,6 @@ class PortableKernels:
         return self._team.do(jobs.backward, x, gradient, state.rows, state.inputs, tanh is not None)
 
     def learn(self, x: np.ndarray, layer: Any, gradient: np.ndarray, step: Any) -> None:
-        if not step:
-            raise AcvaeError("--engine portable specifies plain Adam alone: use --engine fused")
         state = self._state(layer)
         for parameter, (_, m, v) in (layer.W, state.W), (layer.b, state.b):
             moments = parameter.update_rule.state
