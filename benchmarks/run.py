@@ -27,10 +27,10 @@ from chainer_acvae.training.loop import Training
 
 CONFIG = methods.configure(lambda_=20, device="cpu", threads=1)
 FIRST_STEP = """
-import os
+import os, sys
 from chainer_acvae import cli
 cli.console.Console.step = lambda self: os._exit(0)
-cli.main(["train", "--lambda=20", "--device=cpu"])
+cli.main(["train", "--lambda=20", "--device=cpu", "--engine", sys.argv[1]])
 """
 
 
@@ -45,10 +45,10 @@ def steps(training: Training, count: int) -> None:
         training.updater.update()
 
 
-def start_up() -> float:
+def start_up(engine: str = "fused", **variables: str) -> float:
     with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-c", FIRST_STEP]
-        env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+        command = [sys.executable, "-c", FIRST_STEP, engine]
+        env = os.environ | variables | {"PYTHONPATH": str(Path(__file__).parents[1])}
         env.pop("PYTHONDONTWRITEBYTECODE", None)  # or no cache could warm
         return seconds(
             partial(subprocess.run, command, cwd=scratch, env=env, check=True, capture_output=True)

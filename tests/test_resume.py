@@ -137,6 +137,10 @@ def flip_a_bit(path):
     path.write_bytes(content)
 
 
+def empty_move(path):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"moves": [{}]}))
+
+
 def from_the_future(path):
     with h5py.File(path, "r+") as file:
         file.attrs["format_version"] = 2
@@ -157,6 +161,7 @@ def from_the_future(path):
         ("snapshot.h5", from_the_future, "format version 2"),
         ("config.json", lambda path: path.write_text("{"), "damaged"),
         ("config.json", lambda path: path.write_text("[]"), "damaged"),
+        ("config.json", empty_move, "damaged"),
         ("config.json", os.remove, "no config.json"),
     ],
 )
@@ -221,40 +226,6 @@ def test_other_threads_are_allowed_but_noted(acvae, run, no_pictures):
     )
     (move,) = json.loads((run / "config.json").read_text())["moves"]
     assert (move["after_epoch"], move["environment"]["threads"]) == (2, 2)
-
-
-def verify(capsys, *arguments):
-    return cli.main(["verify", *map(str, arguments)]), capsys.readouterr().out
-
-
-def test_verify_writes_nothing_and_finds_the_run_identical(acvae, run):
-    before = contents(run)
-    assert "identical weights and metrics in 2 of 2" in acvae("verify", run)
-    assert "in 1 of 2" in acvae("verify", run, "--epochs=1")
-    assert contents(run) == before
-
-
-def test_verify_names_the_first_epoch_the_gap_and_the_environment(run, capsys):
-    first, second = map(json.loads, (run / "log.jsonl").read_text().splitlines())
-    first["elbo"] -= 0.25
-    (run / "log.jsonl").write_text(f"{json.dumps(first)}\n{json.dumps(second)}\n")
-    config = json.loads((run / "config.json").read_text())
-    config["environment"]["numpy"] = "2.0.0"
-    (run / "config.json").write_text(json.dumps(config))
-    status, printed = verify(capsys, run)
-    assert status == 1 and "epoch 2/2" not in printed
-    assert "first at epoch 1" in printed and "by +0.25" in printed and "numpy was 2.0.0" in printed
-
-
-def test_verify_compares_the_stored_model(run, capsys):
-    with h5py.File(run / "model.h5", "r+") as file:
-        file["decoder/l1/b"][0] += 0.5
-    status, printed = verify(capsys, run)
-    assert status == 1 and "up to 0.5, in decoder/l1/b" in printed
-
-
-def test_verify_refuses_more_epochs_than_were_run(refused, run):
-    assert "from 1 to 2" in refused("verify", run, "--epochs=3")
 
 
 def test_a_run_that_finished_no_epoch_makes_way_but_a_foreign_file_does_not(

@@ -69,7 +69,7 @@ def test_the_libraries_that_compute_are_recorded(acvae, train, gpu, tmp_path):
 def test_an_estimator_takes_cupy_arrays_and_opens_without_cupy(gpu, tmp_path):
     rng = np.random.default_rng(0)
     x, s = rng.normal(size=(40, 3)), rng.integers(2, size=40)
-    encoder = chainer_acvae.InvariantEncoder(epochs=1, device=gpu, random_state=0, cond="full")
+    encoder = chainer_acvae.InvariantEncoder(epochs=1, device=gpu, random_state=0)
     codes = encoder.fit_transform(x, sensitive_features=s)
     on_gpu = encoder.fit_transform(cuda.cupy.asarray(x), sensitive_features=cuda.cupy.asarray(s))
     np.testing.assert_array_equal(on_gpu, codes)

@@ -69,7 +69,7 @@ def _row_masks(x: np.ndarray) -> np.ndarray:
     masks = np.empty((-(-columns // WORD), rows), np.int64)
     for i in range(rows):
         for number in range(len(masks)):
-            part, word = row_of(x, i) + number * WORD, 0
+            part, word = row_of(x, i) + number * WORD, np.int64(0)
             for k in range(min(WORD, columns - number * WORD)):
                 word |= np.int64(part[k] != 0) << k
             masks[number, i] = word
