@@ -47,6 +47,7 @@ def main() -> None:
         compare("fused's time on MNIST with no zero pixel", dense, CONFIG, PORTABLE)
         compare("fused's time on Adult", data.load(adult), adult, adult.replace(engine="portable"))
 
+    start_up("portable")  # so that only Numba's cache is cold
     with tempfile.TemporaryDirectory() as cache:
         cold, *warm = (start_up("portable", NUMBA_CACHE_DIR=cache) for _ in range(4))
     print(

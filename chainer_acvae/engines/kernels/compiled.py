@@ -11,8 +11,11 @@ import numba
 from numba.extending import register_jitable
 
 # NumPy's error model leaves out the zero-division check, which would stop vectorisation.
-inlined: Any = register_jitable(error_model="numpy", forceinline=True)
-called: Any = register_jitable(error_model="numpy")
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+inlined: Any = register_jitable(forceinline=True, **_OPTIONS)
+called: Any = register_jitable(**_OPTIONS)
+# Numba compiles all that a function calls once more with it, unless the function is pasted in.
+pasted: Any = numba.njit(inline="always")
 intrinsic: Any = numba.extending.intrinsic
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_acvae.engines.kernels.compiled import called, inlined
+from chainer_acvae.engines.kernels.compiled import called, inlined, pasted
 from chainer_acvae.engines.kernels.portable import elementary
 from chainer_acvae.engines.kernels.portable.memory import (
     LINE,
@@ -45,7 +45,7 @@ JOB = np.dtype(
 )
 
 
-@called
+@pasted
 def compute(job: Any, piece: int) -> None:
     """One piece of the job's `height` × `width` result, by columns. -1 is the last."""
     down, across = -(-job.height // job.piece_height), -(-job.width // job.piece_width)
