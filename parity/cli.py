@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from parity.cases.export import export
-from parity.cases.files import VECTORS, Case, case_paths, matching, read_case
+from parity.cases.files import SUFFIXES, VECTORS, Case, case_paths, matching, read_case
 from parity.cases.suite import suite
 from parity.checking.report import strict_json
 from parity.checking.selftest import selftest
 from parity.checking.survey import survey
 from parity.errors import ParityError
-from parity.mistakes import CATALOGUE
+from parity.mistakes import CATALOGUE, CONSTANTS
+from parity.whole_run import bands
+from parity.whole_run.judgement import Judgement
+from parity.whole_run.loader import check_loader
 
 JSON_VERSION = 1
 EXIT_CODES = {"pass": 0, "fail": 1, "partial": 3}
@@ -35,7 +38,8 @@ def print_json(content: dict[str, Any]) -> None:
 def list_command(args: argparse.Namespace) -> int:
     rows: list[dict[str, Any]]
     if args.mistakes:
-        rows = [{"name": m.name(), "diagnosis": m.diagnosis(), "cure": m.cure} for m in CATALOGUE]
+        known = [*CATALOGUE, *CONSTANTS]
+        rows = [{"name": m.name(), "diagnosis": m.diagnosis(), "cure": m.cure} for m in known]
         lines = [f"{row['name']}\n  {row['diagnosis']}\n  Cure: {row['cure']}" for row in rows]
     else:
         cases = [read_case(path) for path in case_paths(*args.case, folder=args.cases)]
@@ -91,7 +95,7 @@ def export_command(args: argparse.Namespace) -> int:
     if own_case and args.case:
         raise ParityError("--case picks committed cases; it does not go with --config or --run")
     cases = recordings(args) if own_case or args.record else case_paths(*args.case)
-    paths = export(cases, args.folder, args.overwrite)
+    paths = export(cases, args.folder, args.overwrite, SUFFIXES[args.format])
     print(f"wrote {paths[0]}" if len(paths) == 1 else f"wrote {len(paths)} cases to {args.folder}")
     return 0
 
@@ -112,10 +116,32 @@ def check_command(args: argparse.Namespace) -> int:
     result = survey(args.answers, args.case, args.cases)
     if args.json:
         reports = [report.as_json() for report in result.reports]
-        print_json({"verdict": result.verdict, "unanswered": result.unanswered, "cases": reports})
+        absent = {"unanswered": result.unanswered, "newer": result.newer}
+        print_json({"verdict": result.verdict, **absent, "cases": reports})
     else:
         print(result)
     return 0 if result.verdict == "partial" and args.allow_partial else EXIT_CODES[result.verdict]
+
+
+def announce(judgement: Judgement, as_json: bool) -> int:
+    if as_json:
+        print_json(judgement.as_json())
+    else:
+        print(judgement)
+    return EXIT_CODES[judgement.verdict]
+
+
+def loader_command(args: argparse.Namespace) -> int:
+    return announce(check_loader(args.epochs), args.json)
+
+
+def curves_command(args: argparse.Namespace) -> int:
+    return announce(bands.check_curves(args.table, args.weight), args.json)
+
+
+def bands_command(args: argparse.Namespace) -> int:
+    print("\n".join(bands.table(args.weight)))
+    return 0
 
 
 def selftest_command(args: argparse.Namespace) -> int:
@@ -142,6 +168,9 @@ def parser() -> Parser:
     listing = command("list", list_command, "name the cases, or show the tensors of one")
     exporting = command("export", export_command, "copy the committed cases, or record new ones")
     checking = command("check", check_command, "compare a port's answers with their cases")
+    loader = command("loader", loader_command, "check two epochs of a port's MNIST batches")
+    curves = command("curves", curves_command, "judge a port's learning curves against the bands")
+    banding = command("bands", bands_command, "print each epoch's bands, as CSV")
     bits = command("bits", bits_command, "write what a port needs to reach the portable hash")
     testing = command(
         "selftest", selftest_command, "show that the tolerances tell right from wrong"
@@ -163,10 +192,24 @@ def parser() -> Parser:
         "--steps", type=int, default=3, help="for --config and --run (default 3)"
     )
     exporting.add_argument("--overwrite", action="store_true", help="replace files that differ")
+    exporting.add_argument("--format", choices=SUFFIXES, default="hdf5", help="(default hdf5)")
     bits.add_argument("folder", type=Path, help="a new folder, for inputs.bin and weights.bin")
     bits.add_argument("--steps", type=int, default=EPOCH, help=f"(default {EPOCH}, one epoch)")
-    checking.add_argument("answers", type=Path, help="CASE.npz or CASE.h5, or a folder of them")
+    checking.add_argument("answers", type=Path, help="CASE.npz, .h5 or .safetensors, or a folder")
     checking.add_argument("--allow-partial", action="store_true", help="exit 0 on a partial pass")
+    loader.add_argument("epochs", type=Path, help="arrays epoch1/x, epoch1/s, epoch2/x, epoch2/s")
+    curves.add_argument(
+        "table", type=Path, help="CSV or .jsonl: epoch, elbo, kl, adversary_accuracy"
+    )
+    for sub in (curves, banding):
+        sub.add_argument(
+            "--lambda",
+            dest="weight",
+            type=float,
+            choices=bands.LAMBDAS,
+            required=True,
+            help="of the run, which is --cond full",
+        )
     for sub in (listing, exporting, checking):
         sub.add_argument(
             "--case",
@@ -183,7 +226,7 @@ def parser() -> Parser:
             metavar="FOLDER",
             help="a folder of exported cases",
         )
-    for sub in (listing, checking, testing):
+    for sub in (listing, checking, loader, curves, testing):
         sub.add_argument("--json", action="store_true", help="print JSON")
     return root
 

@@ -37,7 +37,13 @@ def test_the_papers_grids():
     basic = [(0, 1), (10, 1), (50, 1), (100, 1), (0, 8), (0, 20), (0, 50)]
     expected = [(c, *w, 0) for c in ("full", "partial") for w in conditioned]
     expected += [("basic", *w, 0) for w in basic]
-    repeated = [("full", 0, 1), ("partial", 0, 1), ("basic", 0, 1), ("full", 20, 1), ("partial", 20, 1)]
+    repeated = [
+        ("full", 0, 1),
+        ("partial", 0, 1),
+        ("basic", 0, 1),
+        ("full", 20, 1),
+        ("partial", 20, 1),
+    ]
     expected += [(*run, seed) for run in repeated for seed in (1, 2)]
     assert sorted((c.cond, c.lambda_, c.gamma, c.seed) for c in wang) == sorted(expected)
     assert {(c.epochs, c.threads) for c in wang} == {(100, 1)}

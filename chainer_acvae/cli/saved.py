@@ -1,4 +1,4 @@
-"""acvae evaluate, sample and transfer"""
+"""acvae evaluate, export, sample and transfer"""
 
 import argparse
 import json
@@ -8,6 +8,7 @@ from chainer_acvae.cli import apply
 from chainer_acvae.cli.common import Commands, add_command, add_run_arguments, seed
 from chainer_acvae.cli.console import print_summary
 from chainer_acvae.core import AcvaeError
+from chainer_acvae.inference.export import PARTS, write
 from chainer_acvae.inference.model import load
 from chainer_acvae.training import saved
 
@@ -16,6 +17,10 @@ def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "evaluate", evaluate)
     add_run_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print every metric as JSON")
+    parser = add_command(commands, "export", export)
+    parser.add_argument("run", metavar="RUN", help="a run folder, a model.h5, or pretrained")
+    parser.add_argument("-o", "--out", type=Path, required=True, help=".safetensors or .onnx")
+    parser.add_argument("--part", choices=PARTS, help="one network alone (default: all)")
     for name, command, picture in ("sample", sample, "samples"), ("transfer", transfer, "transfer"):
         parser = add_command(commands, name, command)
         add_run_arguments(parser)
@@ -41,6 +46,12 @@ def evaluate(arguments: argparse.Namespace) -> None:
         print(json.dumps(metrics, indent=2))
     else:
         print_summary(model.config, metrics)
+
+
+def export(arguments: argparse.Namespace) -> None:
+    """Write a model as safetensors or ONNX, and say how to prepare its input."""
+    instructions = write(load(arguments.run), arguments.out, arguments.part)
+    print(f"Wrote {arguments.out}", *instructions, sep="\n")
 
 
 def sample(arguments: argparse.Namespace) -> None:

@@ -1,4 +1,4 @@
-"""A case, its HDF5 file, and how to find the committed ones."""
+"""A case, its file in either format, and how to find the committed ones."""
 
 import difflib
 import json
@@ -11,10 +11,13 @@ from typing import Any
 import h5py
 import numpy as np
 
+from parity.cases import safetensors_file
 from parity.errors import ParityError
+from parity.reference.networks import select
 from parity.reference.operations import Tensors
 
 FORMAT, VERSION = "acvae-parity-case", 1
+SUFFIXES = {"hdf5": ".h5", "safetensors": ".safetensors"}
 VECTORS = Path(__file__).parents[1] / "vectors"
 
 
@@ -29,6 +32,7 @@ class Case:
     expected: Tensors = field(default_factory=dict, repr=False)  # in the order of computation
     tolerances: dict[str, float] = field(default_factory=dict, repr=False)
     recorded_with: str = ""
+    edition: int = 1  # cases that a release adds get the next number
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -48,16 +52,24 @@ def datasets(group: h5py.Group) -> Tensors:
 
 
 def write_case(case: Case, path: Path) -> None:
+    about = {"format": FORMAT, "version": VERSION, "name": case.name, "purpose": case.purpose}
+    about |= {"settings": case.settings, "recorded_with": case.recorded_with}
+    if case.edition > 1:
+        about["edition"] = case.edition
+    if path.suffix == SUFFIXES["hdf5"]:
+        write_hdf5(case, about, path)
+    else:
+        about |= {"order": list(case.expected)}
+        about |= {"tolerance": [case.tolerances[name] for name in case.expected]}
+        tensors = {f"inputs/{name}": value for name, value in case.inputs.items()}
+        tensors |= {f"expected/{name}": value for name, value in case.expected.items()}
+        safetensors_file.write(path, tensors, {"case": json.dumps(about)})
+
+
+def write_hdf5(case: Case, about: dict[str, Any], path: Path) -> None:
     # The 1.8 format halves the size of many small datasets, and the 2018 stack reads it.
     with h5py.File(path, "w", libver=("v108", "v108")) as file:
-        file.attrs.update(
-            format=FORMAT,
-            version=VERSION,
-            name=case.name,
-            purpose=case.purpose,
-            settings=json.dumps(case.settings),
-            recorded_with=case.recorded_with,
-        )
+        file.attrs.update(about | {"settings": json.dumps(case.settings)})
         for group, tensors in (("inputs", case.inputs), ("expected", case.expected)):
             # Groups that HDF5 makes by itself carry the time, and two recordings would differ.
             parents = {str(p) for name in tensors for p in PurePosixPath(group, name).parents}
@@ -68,25 +80,38 @@ def write_case(case: Case, path: Path) -> None:
         file["tolerance"] = [case.tolerances[name] for name in case.expected]
 
 
-def read_case(path: Path) -> Case:
+def read_file(path: Path, arrays: bool) -> tuple[dict[str, Any], Tensors]:
+    if path.suffix == SUFFIXES["safetensors"]:
+        tensors, metadata = safetensors_file.read(path)
+        return json.loads(metadata.get("case", "{}")), tensors
+    with h5py.File(path, "r") as file:
+        about = dict(file.attrs)
+        if (about.get("format"), about.get("version")) == (FORMAT, VERSION):
+            about["settings"] = json.loads(about["settings"])
+            about["order"] = list(file["order"].asstr()[()]) if arrays else []
+            about["tolerance"] = file["tolerance"][()].tolist() if arrays else []
+            return about, datasets(file) if arrays else {}
+        return about, {}
+
+
+def read_case(path: Path, arrays: bool = True) -> Case:
+    """Without `arrays`, only what describes the case need be read."""
     try:
-        with h5py.File(path, "r") as file:
-            about = dict(file.attrs)
-            if about.get("format") != FORMAT:
-                raise ParityError(f"{path} is HDF5, but not a parity case")
-            if about["version"] != VERSION:
-                raise ParityError(f"{path} has case format {about['version']}, not {VERSION}")
-            order = list(file["order"].asstr()[()])
-            expected = datasets(file["expected"])
-            return Case(
-                name=about["name"],
-                purpose=about["purpose"],
-                settings=json.loads(about["settings"]),
-                inputs=datasets(file["inputs"]),
-                expected={name: expected[name] for name in order},
-                tolerances=dict(zip(order, file["tolerance"][()].tolist(), strict=True)),
-                recorded_with=about["recorded_with"],
-            )
+        about, tensors = read_file(path, arrays)
+        if about.get("format") != FORMAT:
+            raise ParityError(f"{path} holds arrays, but not a parity case")
+        if about["version"] != VERSION:
+            raise ParityError(f"{path} has case format {about['version']}, not {VERSION}")
+        return Case(
+            name=about["name"],
+            purpose=about["purpose"],
+            settings=about["settings"],
+            inputs=select(tensors, "inputs/"),
+            expected={name: tensors[f"expected/{name}"] for name in about["order"]},
+            tolerances=dict(zip(about["order"], about["tolerance"], strict=True)),
+            recorded_with=about["recorded_with"],
+            edition=int(about.get("edition", 1)),
+        )
     except (OSError, KeyError, RuntimeError, json.JSONDecodeError) as error:
         raise ParityError(f"cannot read the case {path}: {error}") from error
 
@@ -104,9 +129,10 @@ def matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
 
 
 def case_paths(*patterns: str, folder: Path = VECTORS) -> list[Path]:
-    paths = {path.stem: path for path in sorted(folder.glob("*.h5"))}
+    known = SUFFIXES.values()
+    paths = {path.stem: path for path in sorted(folder.glob("*")) if path.suffix in known}
     if not paths:
-        raise ParityError(f"there are no cases (*.h5) in {folder}")
+        raise ParityError(f"there are no cases ({', '.join(known)}) in {folder}")
     return [paths[name] for name in matching(paths, patterns or ["*"])]
 
 
@@ -116,8 +142,8 @@ def case_names(*patterns: str) -> list[str]:
 
 
 def load_case(case: str | Path) -> Case:
-    """A committed case by its name, or any case by the path of its `.h5` file."""
-    if Path(case).suffix == ".h5":
+    """A committed case by its name, or any case by the path of its file."""
+    if Path(case).suffix in SUFFIXES.values():
         return read_case(Path(case))
     names = case_names()
     if str(case) not in names:

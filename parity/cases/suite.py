@@ -2,11 +2,13 @@
 
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.random import RandomState  # its streams are frozen across NumPy versions
 
+from parity.cases.extremes import driven_to
 from parity.cases.files import Case
 from parity.reference.architecture import Settings, layer_shapes, layout, outputs
 from parity.reference.operations import Array, Layout, Tensors
@@ -73,6 +75,29 @@ TRAINING: dict[str, tuple[str, dict[str, Any]]] = {
         {"lambda": 3.0, "k": 2, "x": MIXED, "s": layout(gaussian=1), "steps": 2},
     ),
 }
+# One step each, by the last word of their names: see `extremes.py`.
+EXTREME: dict[str, tuple[str, dict[str, Any]]] = {
+    "wang-extreme-narrow": (
+        "clamps: log-variances down to -40, logits of 200 and saturated units",
+        {"lambda": 20.0, "k": 2},
+    ),
+    "wang-extreme-wide": (
+        "clamps and clipping: log-variances up to 24, means of 300 and gradients of 1e10",
+        {"lambda": 20.0, "k": 2},
+    ),
+    "table-extreme-narrow": (
+        "clamps on a Gaussian column's mean and raw variance",
+        {"lambda": 3.0, "x": MIXED, "s": layout(gaussian=1)},
+    ),
+    "moyer-extreme-narrow": (
+        "clamps in the VFAE's second codes, its prior and its predictor",
+        LABELLED | {"method": "vfae", "cond": "full", "lambda": 4.0, "alpha": 1.5},
+    ),
+    "moyer-extreme-wide": (
+        "clamps and overflow in the pairwise KL",
+        {"method": "invariant", "cond": "partial", "lambda": 0.7},
+    ),
+}
 
 
 def draw_rows(rng: RandomState, columns: Layout, rows: int = ROWS) -> Array:
@@ -118,6 +143,12 @@ def generator(name: str) -> RandomState:
 def training_case(name: str, purpose: str, changes: Settings, dtype: str) -> Case:
     settings = {**SMALL, **changes}
     return make_case(name, purpose, settings, training_inputs(generator(name), settings), dtype)
+
+
+def extreme_case(name: str, purpose: str, changes: Settings, dtype: str) -> Case:
+    case = training_case(name, purpose, {**changes, "steps": 1}, dtype)
+    inputs = driven_to(name.rpartition("-")[2], case.settings, case.inputs)
+    return replace(make_case(name, purpose, case.settings, inputs, dtype), edition=2)
 
 
 Operation = tuple[str, str, dict[str, Any], Tensors]
@@ -228,5 +259,7 @@ def suite() -> Iterator[Case]:
                 yield make_case(*operation, dtype)
         for name, (purpose, changes) in TRAINING.items():
             yield training_case(name, purpose, changes, dtype)
+        for name, (purpose, changes) in EXTREME.items():
+            yield extreme_case(name, purpose, changes, dtype)
     settings = PAPER | {"kind": "initialisation", "dtype": "float32"}
     yield Case("wang-initialisation", "LeCun normal weights and zero biases", settings, {})

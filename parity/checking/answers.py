@@ -9,11 +9,12 @@ from typing import Any
 import h5py
 import numpy as np
 
+from parity.cases import safetensors_file
 from parity.cases.files import datasets
 from parity.errors import ParityError
 from parity.reference.operations import Tensors
 
-SUFFIXES = (".npz", ".h5", ".hdf5")
+SUFFIXES = (".npz", ".h5", ".hdf5", ".safetensors")
 Answer = Mapping[str, Any] | str | Path
 
 
@@ -21,6 +22,11 @@ def read_file(path: Path) -> Tensors:
     if not path.is_file():
         raise ParityError(f"there is no answer file {path}")
     try:
+        if path.suffix == ".safetensors":
+            tensors, metadata = safetensors_file.read(path)
+            if "case" in metadata and any(name.startswith("expected/") for name in tensors):
+                raise ValueError("it is a case, not a port's answer to one")
+            return tensors
         if h5py.is_hdf5(path):
             with h5py.File(path, "r") as file:
                 if "expected" in file and "inputs" in file:

@@ -49,7 +49,7 @@ def sort_out(answer: Tensors, shapes: Shapes) -> tuple[Tensors, list[str]]:
 
 
 def check(case: Case | str | Path, answer: Answer) -> Report:
-    """Compare a port's tensors, given as a mapping or an HDF5 or .npz file, with a case."""
+    """Compare a port's tensors, given as a mapping or a file, with a case."""
     case = case if isinstance(case, Case) else load_case(case)
     given, shapes = read_answer(answer), answer_shapes(case)
     usable, problems = sort_out(given, shapes)

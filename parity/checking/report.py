@@ -34,10 +34,16 @@ def describe(finding: Finding, heading: str) -> list[str]:
         f"  {place}got {d.got:.12g}, expected {d.expected:.12g}, tolerance {d.tolerance:.1e}",
     ]
     if len(finding.causes) > 1:
-        lines.append("  These mistakes fit equally well; more tensors would tell them apart.")
+        lines.append("  These mistakes fit equally well.")
     for cause in finding.causes:
         lines += [f"  {cause.diagnosis} [{cause.name}]", f"  Cure: {cause.cure}"]
-    if not finding.causes:
+    if finding.settle:
+        step = finding.settle[0].partition("/")[0]
+        groups = families([name for name in finding.settle if name.startswith(f"{step}/")])
+        wanted = ", ".join(abridged(groups, most=6)) + f" of {step}" * step.startswith("step")
+        opening = "To tell them apart" if finding.causes else "Too little to name a mistake"
+        lines.append(f"  {opening}: supply {wanted}.")
+    elif not finding.causes:
         lines.append("  No catalogued mistake gives these numbers.")
     if finding.hint:
         lines.append(f"  Hint: {finding.hint}")

@@ -1,22 +1,25 @@
 """The evidence for the tolerances: mistakes are caught and named, and correct ports pass."""
 
-import functools
 import importlib
 import importlib.util
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import cast
+from itertools import islice
 
 from parity.cases.files import Case
 from parity.cases.suite import DTYPES
 from parity.checking.checker import check
 from parity.checking.comparison import worst_excess
-from parity.checking.diagnosis import Simulator, diagnose, simulate, suspects
+from parity.checking.diagnosis import Explained, explain
+from parity.checking.simulation import Mistakes, Simulator, simulate, suspects, unexplained
 from parity.checking.tolerances import JITTERED_RUNS, jittered, run
-from parity.mistakes import CATALOGUE
+from parity.mistakes import CATALOGUE, CONSTANTS
+from parity.mistakes.mistake import Mistake
 from parity.reference.operations import Tensors
 
 FRAMEWORKS = ("torch", "jax")
+SPARSE = {"losses": r"/(loss|value)$", "main losses": r"/main/loss$"}
 UNSEEN_SEED = JITTERED_RUNS + 1  # the tolerances were measured with lower ones
 
 
@@ -28,6 +31,7 @@ class Outcome:
     worst: dict[str, float] = field(default_factory=lambda: dict.fromkeys(DTYPES, 0.0))
     cases: int = 0  # passed by a correct port; failed by a mistaken one
     named_alone: int = 0
+    left_out: int = 0  # answers diagnosed with this mistake taken out of the catalogue
     statistical: bool = False  # caught by sampling statistics, which say nothing about rounding
     faults: list[str] = field(default_factory=list)
 
@@ -68,7 +72,11 @@ class Evidence:
                 f"{dtype}: correct ports reach {correct:.2g}, the faintest numeric mistake "
                 f"({name}) {faintest:.2g}; margin {faintest / correct:.2g}"
             )
-        summary = f"PASS: {len(self.mistaken)} mistakes caught and named in both precisions"
+        summary = (
+            f"PASS: {len(self.mistaken)} mistakes caught and named in both precisions; "
+            f"no wrong name in {sum(o.left_out for o in self.mistaken)} failing answers "
+            "whose mistake was left out of the catalogue"
+        )
         return "\n".join([*lines, *([f"FAIL {fault}" for fault in self.faults] or [summary])])
 
 
@@ -85,23 +93,67 @@ def try_correct(name: str, port: Callable[[Case], Tensors], cases: Iterable[Case
     return outcome
 
 
-def try_mistakes(cases: Iterable[Case]) -> list[Outcome]:
-    outcomes = {mistake: Outcome(mistake.name()) for mistake in CATALOGUE}
+def thinned(answer: Tensors) -> Iterator[tuple[str, Tensors]]:
+    """The answer whole, and as ports that show little of their insides give it."""
+    yield "every tensor", answer
+    for label, pattern in SPARSE.items():
+        if part := {name: value for name, value in answer.items() if re.search(pattern, name)}:
+            yield label, part
+
+
+def same_model(simulator: Simulator, first: Mistakes, second: Mistakes) -> bool:
+    """Two descriptions of one port, such as gamma ignored and a KL weight of 1."""
+    one, other = simulator.trace(first), simulator.trace(second)
+    learnt = {name: value for name, value in one.items() if "/weight/" in name} or one
+    return next(unexplained(simulator.case, learnt, other), None) is None
+
+
+def wrong_names(
+    simulator: Simulator, mistake: type[Mistake], explained: list[Explained]
+) -> list[str]:
+    """A tie is right if the mistake is among those given."""
+    if not explained or not explained[0][1]:
+        return [cause.name for finding, _ in explained for cause in finding.causes]
+    (finding, fits), *later = explained
+    in_parts = tuple(part for _, tied in explained for fit in tied[:1] for part in fit)
+    if later and same_model(simulator, (mistake,), in_parts):
+        return []
+    right = mistake.name() in [cause.name for cause in finding.causes] or any(
+        same_model(simulator, (mistake,), fit) for fit in fits
+    )
+    return [cause.name for f, _ in (later if right else explained) for cause in f.causes]
+
+
+def try_mistake(
+    simulator: Simulator, mistake: type[Mistake], outcome: Outcome, thorough: bool
+) -> None:
+    case = simulator.case
+    # Jitter keeps a mistaken port from matching its diagnosis to the last bit.
+    whole = simulate(jittered(case, UNSEEN_SEED), (mistake,))
+    worst = worst_excess(whole, case.expected, case.tolerances)
+    outcome.measure(case, worst)
+    outcome.cases += worst > 1
+    for label, answer in islice(thinned(whole), None if thorough else 1) if worst > 1 else ():
+        explained = explain(simulator, answer)
+        named = [[cause.name for cause in finding.causes] for finding, _ in explained]
+        outcome.named_alone += answer is whole and named == [[outcome.name]]
+        trials = {label: explained}
+        if thorough and explained and mistake in CATALOGUE:
+            outcome.left_out += 1
+            trials[f"{label}, left out"] = explain(simulator, answer, without=[mistake])
+        for how, findings in trials.items():
+            if names := wrong_names(simulator, mistake, findings):
+                outcome.faults.append(f"diagnosed as {names} in {case.name} ({how})")
+
+
+def try_mistakes(cases: Iterable[Case], thorough: bool = True) -> list[Outcome]:
+    """`thorough` adds sparse answers, and leaves each mistake out of the catalogue in turn."""
+    examples = [constant.at(constant.example) for constant in CONSTANTS]
+    outcomes = {mistake: Outcome(mistake.name()) for mistake in CATALOGUE + examples}
     for case in cases:
-        simulator = cast(Simulator, functools.cache(simulate))
-        # Jitter keeps a mistaken port from matching its diagnosis to the last bit.
-        shaken = jittered(case, UNSEEN_SEED)
-        for mistake in suspects(case):
-            answer, outcome = simulate(shaken, (mistake,)), outcomes[mistake]
-            worst = worst_excess(answer, case.expected, case.tolerances)
-            outcome.measure(case, worst)
-            if worst <= 1:
-                continue
-            outcome.cases += 1
-            named = [[c.name for c in f.causes] for f in diagnose(case, answer, simulator)]
-            outcome.named_alone += named == [[outcome.name]]
-            if outcome.name not in named[0] or any(named[1:]):
-                outcome.faults.append(f"diagnosed as {named} in {case.name}")
+        simulator, fitted = Simulator(case), case.settings["kind"] != "initialisation"
+        for mistake in suspects(case) + examples * fitted:
+            try_mistake(simulator, mistake, outcomes[mistake], thorough)
     for outcome in outcomes.values():
         outcome.faults += [f"not caught in {d}" for d in DTYPES if outcome.worst[d] <= 1]
         if not outcome.named_alone:

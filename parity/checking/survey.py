@@ -1,20 +1,35 @@
 """Check a file or a folder of answers, and sum up."""
 
+import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from parity.cases.files import case_paths, suggestion
+from parity.cases.files import case_paths, read_case, suggestion
 from parity.checking.answers import answer_files
 from parity.checking.checker import check
-from parity.checking.report import Report, Verdict, abridged
+from parity.checking.report import Report, Verdict, abridged, families
 from parity.errors import ParityError
+
+
+def reasons(report: Report) -> list[str]:
+    """Why a case fails, in words that leave out what is particular to the case."""
+    found = [re.sub(r"^\S+ (?=is|has)|[:;].*", "", problem) for problem in report.problems]
+    for number, finding in enumerate(report.findings):
+        if finding.causes:
+            found.append(" or ".join(cause.name for cause in finding.causes))
+        elif finding.difference.step is None and not number:
+            found.append(report.case.rpartition("-")[0])  # one operation, in either precision
+        elif not number:
+            found += families([finding.difference.tensor])
+    return found
 
 
 @dataclass(frozen=True)
 class Survey:
     reports: list[Report]
     unanswered: list[str]
+    newer: list[str] = field(default_factory=list)  # than every answered case: not held against it
 
     @property
     def verdict(self) -> Verdict:
@@ -24,21 +39,27 @@ class Survey:
         return "partial" if self.unanswered or "partial" in verdicts else "pass"
 
     def __str__(self) -> str:
-        """Failures come last, where they are seen; each diagnosis is spelt out once."""
+        """Failures come last, where they are seen; each reason is spelt out once."""
         lines = [str(report) for report in self.reports if report.verdict != "fail"]
-        by_causes: dict[tuple[str, ...], list[Report]] = {}
+        blocks: list[list[Report]] = []
+        by_reason: dict[str, list[Report]] = {}
         for report in self.reports:
-            if report.verdict == "fail":
-                names = tuple(" or ".join(c.name for c in f.causes) for f in report.findings)
-                explained = names and all(names) and not report.problems
-                by_causes.setdefault(names if explained else (report.case,), []).append(report)
-        for first, *others in by_causes.values():
+            if unseen := [reason for reason in reasons(report) if reason not in by_reason]:
+                blocks.append([report])
+                by_reason |= dict.fromkeys(unseen, blocks[-1])
+            elif report.verdict == "fail":
+                by_reason[reasons(report)[0]].append(report)
+        for first, *others in blocks:
             lines.append(str(first))
             if others:
                 cases = ", ".join(abridged([report.case for report in others], most=3))
-                lines.append(f"  the same diagnosis fits {cases}")
+                named = first.findings and first.findings[0].causes
+                same = "the same diagnosis fits" if named else "likewise in"
+                lines.append(f"  {same} {cases}")
         if self.unanswered:
             lines.append(f"no answer to {', '.join(abridged(self.unanswered))}")
+        if self.newer:
+            lines.append(f"newer than these answers: {', '.join(abridged(self.newer))}")
         if len(self.reports) + len(self.unanswered) > 1:
             counts = Counter[str](report.verdict for report in self.reports)
             counts["unanswered"] = len(self.unanswered)
@@ -66,4 +87,8 @@ def survey(answers: Path, patterns: list[str], cases: Path) -> Survey:
     if not answered:
         raise ParityError(f"{answers} answers none of the chosen cases")
     reports = [check(known[name], files[name]) for name in answered]
-    return Survey(reports, [name for name in chosen if name not in files])
+    edition = {name: read_case(known[name], arrays=False).edition for name in chosen}
+    latest = max(edition[name] for name in answered)
+    missing = [name for name in chosen if name not in files]
+    newer = [name for name in missing if edition[name] > latest]
+    return Survey(reports, [name for name in missing if name not in newer], newer)

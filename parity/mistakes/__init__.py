@@ -1,6 +1,7 @@
 """The catalogue of mistakes that ports make. To add one, subclass `Mistake` in a module here."""
 
 from parity.mistakes import adam, adversary, layers, likelihoods, posterior
+from parity.mistakes.constants import Constant
 from parity.mistakes.mistake import Mistake
 
 CATALOGUE: list[type[Mistake]] = [
@@ -9,3 +10,4 @@ CATALOGUE: list[type[Mistake]] = [
     for mistake in Mistake.__subclasses__()
     if mistake.__module__ == module.__name__
 ]
+CONSTANTS: list[type[Constant]] = Constant.__subclasses__()

@@ -1,15 +1,9 @@
 """Mistakes in the optimiser."""
 
-import math
-
 import numpy as np
 
 from parity.mistakes.mistake import Mistake
-from parity.reference.operations import BETA1, BETA2, EPSILON, Array, Term
-
-
-def step_size(t: int, rate: float) -> float:
-    return rate * math.sqrt(1 - BETA2**t) / (1 - BETA1**t)
+from parity.reference.operations import Array, Term
 
 
 class TorchAdam(Mistake):
@@ -18,16 +12,14 @@ class TorchAdam(Mistake):
     cure = "Before update t, set eps = 1e-8 / sqrt(1 - 0.999 ** t)."
 
     def adam_step(self, m: Array, v: Array, t: int, rate: float) -> Array:
-        return rate * m / (1 - BETA1**t) / (np.sqrt(v / (1 - BETA2**t)) + EPSILON)
+        return rate * m / (1 - self.beta1**t) / (np.sqrt(v / (1 - self.beta2**t)) + self.epsilon)
 
 
 class KerasEpsilon(Mistake):
     """Adam's epsilon is 1e-7, Keras's default."""
 
     cure = "Set epsilon to 1e-8."
-
-    def adam_step(self, m: Array, v: Array, t: int, rate: float) -> Array:
-        return step_size(t, rate) * m / (np.sqrt(v) + 1e-7)
+    epsilon = 1e-7
 
 
 class EpsilonUnderRoot(Mistake):
@@ -36,7 +28,7 @@ class EpsilonUnderRoot(Mistake):
     cure = "Divide by sqrt(v) + epsilon."
 
     def adam_step(self, m: Array, v: Array, t: int, rate: float) -> Array:
-        return step_size(t, rate) * m / np.sqrt(v + EPSILON)
+        return self.step_size(t, rate) * m / np.sqrt(v + self.epsilon)
 
 
 class NoBiasCorrection(Mistake):
@@ -45,7 +37,7 @@ class NoBiasCorrection(Mistake):
     cure = "Multiply the step by sqrt(1 - 0.999 ** t) / (1 - 0.9 ** t)."
 
     def adam_step(self, m: Array, v: Array, t: int, rate: float) -> Array:
-        return rate * m / (np.sqrt(v) + EPSILON)
+        return rate * m / (np.sqrt(v) + self.epsilon)
 
 
 class WeightDecay(Mistake):

@@ -9,9 +9,8 @@ class AdversarySignFlipped(Mistake):
 
     cure = "Subtract lambda times the cross-entropy."
 
-    def censor(self, z: Array, batch: Tensors) -> tuple[Array | float, Array]:
-        value, d_z = super().censor(z, batch)
-        return -value, -d_z
+    def adversary_weight(self) -> float:
+        return -super().adversary_weight()
 
 
 class AdversaryTermDetached(Mistake):

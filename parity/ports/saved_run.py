@@ -1,6 +1,5 @@
 """Read a trained model and the MNIST test set without Chainer."""
 
-import gzip
 import json
 import zlib
 from pathlib import Path
@@ -13,8 +12,8 @@ from parity.cases.files import datasets
 from parity.cases.suite import PAPER
 from parity.errors import ParityError
 from parity.reference.operations import Array, Tensors
+from parity.whole_run import mnist
 
-MNIST = Path(__file__).parents[2] / "chainer_acvae" / "data" / "public" / "mnist"
 CODES_PER_BATCH = 250
 
 
@@ -35,12 +34,8 @@ def read_model(path: Path) -> tuple[dict[str, Any], Tensors]:
 
 
 def mnist_test_set(dtype: str) -> tuple[Array, Array]:
-    def read(name: str, header: int) -> Array:
-        content = gzip.decompress((MNIST / f"t10k-{name}-ubyte.gz").read_bytes())
-        return np.frombuffer(content, np.uint8, offset=header)
-
-    pixels = np.divide(read("images-idx3", 16).reshape(-1, 784), 255, dtype=dtype)
-    return pixels, np.eye(10, dtype=dtype)[read("labels-idx1", 8)]
+    pixels, labels = mnist.read("t10k")
+    return np.divide(pixels, 255, dtype=dtype), np.eye(mnist.CLASSES, dtype=dtype)[labels]
 
 
 def evaluation_noise(settings: dict[str, Any], rows: int) -> Array:

@@ -46,9 +46,15 @@ def networks(settings: Settings) -> dict[str, tuple[int, int, int]]:
 
 def layer_shapes(settings: Settings) -> dict[str, tuple[int, int]]:
     """The (outputs, inputs) of every layer, by names such as `encoder/l1`."""
+    if "shapes" in settings:  # a user's own model
+        return settings["shapes"]
     shapes = {}
     for network, (inputs, depth, width) in networks(settings).items():
         sizes = [inputs, *[settings["hidden"]] * depth, width]
         for number, (fan_in, fan_out) in enumerate(pairwise(sizes), start=1):
             shapes[f"{network}/l{number}"] = (fan_out, fan_in)
     return shapes
+
+
+def has_adversary(settings: Settings) -> bool:
+    return "adversary/l1" in layer_shapes(settings)

@@ -49,13 +49,16 @@ class Objectives(Networks):
     def predict(self, z: Array, batch: Tensors) -> tuple[Array, Callable[[float], Array]]:
         return self.score("predictor", self.settings["y"], self.tiled(batch, "y"), z)
 
+    def adversary_weight(self) -> float:
+        return -self.settings["lambda"]
+
     def censor(self, z: Array, batch: Tensors) -> tuple[Array | float, Array]:
         """The adversary's term in Wang et al.'s loss, and its gradient in z."""
-        lam = self.settings["lambda"]
-        if lam == 0:
+        weight = self.adversary_weight()
+        if weight == 0:
             return 0.0, np.zeros_like(z)
         cross_entropy, backward = self.guess(z, batch)
-        return -lam * cross_entropy, backward(-lam)
+        return weight * cross_entropy, backward(weight)
 
     def reverse(self, d_z: Array) -> Array:
         return -self.settings["lambda"] * d_z

@@ -19,8 +19,6 @@ Backward = Callable[[Array], Array]
 PairBackward = Callable[[Array], tuple[Array, Array]]
 Layout = Mapping[str, Any]  # {"bernoulli": 784, "gaussian": 0, "categorical": []}
 
-BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
-
 
 def sigmoid(logits: Array) -> Array:
     return np.exp(-np.logaddexp(0, -logits))
@@ -43,6 +41,7 @@ def divergence(mean: Array, ln_var: Array, other_mean: Array, other_ln_var: Arra
 
 class Operations:
     variance_floor = 0.01
+    beta1, beta2, epsilon = 0.9, 0.999, 1e-8
 
     def initialise(self, outputs: int, inputs: int, rng: np.random.Generator) -> Term:
         """LeCun normal weights and zero biases."""
@@ -149,12 +148,15 @@ class Operations:
         terms = weights * np.exp(-(gaps**2).sum(axis=2) / bandwidth)
         return terms.sum(), -4 / bandwidth * (terms[:, :, None] * gaps).sum(axis=1)
 
+    def step_size(self, t: int, rate: float) -> float:
+        return rate * math.sqrt(1 - self.beta2**t) / (1 - self.beta1**t)
+
     def adam_step(self, m: Array, v: Array, t: int, rate: float) -> Array:
         """What Chainer subtracts from a weight: epsilon meets the uncorrected second moment."""
-        return rate * math.sqrt(1 - BETA2**t) / (1 - BETA1**t) * m / (np.sqrt(v) + EPSILON)
+        return self.step_size(t, rate) * m / (np.sqrt(v) + self.epsilon)
 
     def adam(self, weight: Array, gradient: Array, m: Array, v: Array, t: int, rate: float) -> Term:
         """The new m, v and weight after update number t, counted from 1."""
-        m = m + (1 - BETA1) * (gradient - m)
-        v = v + (1 - BETA2) * (gradient**2 - v)
+        m = m + (1 - self.beta1) * (gradient - m)
+        v = v + (1 - self.beta2) * (gradient**2 - v)
         return m, v, weight - self.adam_step(m, v, t, rate)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from parity.reference.architecture import Settings, layer_shapes
+from parity.reference.architecture import Settings, has_adversary, layer_shapes
 from parity.reference.networks import select
 from parity.reference.objectives import Objectives
 from parity.reference.operations import Array, Tensors
@@ -69,6 +69,7 @@ class Training(Objectives):
         self.adversary_turn(step, batch, self.main_turn(step, batch))
 
     def train(self) -> None:
-        take_step = self.main_turn if self.settings["method"] == "xie" else self.alternate
+        alternates = has_adversary(self.settings) and self.settings["method"] != "xie"
+        take_step = self.alternate if alternates else self.main_turn
         for number in range(1, self.settings["steps"] + 1):
             take_step(f"step{number}", select(self.inputs, f"step{number}/"))

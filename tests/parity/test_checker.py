@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import parity
-from parity.checking.diagnosis import simulate
+from parity.checking.simulation import simulate
 from parity.checking.tolerances import run
 from parity.mistakes import adam, likelihoods, posterior
 from parity.reference.model import Reference
@@ -150,13 +150,66 @@ class UnusualEpsilon(Reference):
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-@pytest.mark.parametrize(
-    ("port", "tensor"), [(KlTooLarge, "main/kl"), (UnusualEpsilon, "main/weight/")]
-)
-def test_a_near_miss_of_a_known_mistake_gets_no_guess(port, tensor, dtype):
+def test_a_near_miss_of_a_known_mistake_does_not_get_its_name(dtype):
     case = parity.load_case(f"wang-full-adversarial-{dtype}")
-    ((first, causes),) = findings(run(case, port), case)
-    assert tensor in first and causes == []
+    assert findings(run(case, KlTooLarge), case) == [("step1/main/kl", [])]
+    (finding,) = parity.check(case, run(case, UnusualEpsilon)).findings
+    assert [cause.diagnosis for cause in finding.causes] == ["Adam's epsilon is 1e-06."]
+
+
+class L2Decay(Reference):
+    def adam(self, weight, gradient, *state):
+        return super().adam(weight, gradient + 0.01 * weight, *state)
+
+
+def test_float32_losses_that_fit_a_mistake_by_chance_get_no_name_but_what_to_supply():
+    case = parity.load_case("wang-full-adversarial-float32")
+    whole = run(case, L2Decay)
+    report = parity.check(case, {n: a for n, a in whole.items() if n.endswith("main/loss")})
+    assert not report.findings[0].causes and "supply" in str(report)
+    assert any("/m/" in name for name in report.findings[0].settle)
+    assert "adds 0.01 times each weight" in str(parity.check(case, whole))
+
+
+def test_a_clamped_log_variance_passes_ordinary_cases_but_not_extreme_ones():
+    class Clamped(Reference):
+        def split(self, output):
+            mean, ln_var, backward = super().split(output)
+            inside = abs(ln_var) < 10
+            return mean, ln_var.clip(-10, 10), lambda a, b: backward(a, b * inside)
+
+    assert parity.check(CASE, run(CASE, Clamped))
+    for extreme, told in ("narrow", "from below at -10."), ("wide", "from above at 10."):
+        case = parity.load_case(f"wang-extreme-{extreme}-float32")
+        assert told in str(parity.check(case, run(case, Clamped)))
+
+
+@pytest.mark.parametrize(
+    ("name", "factor", "told"),
+    [
+        ("adversary/grad/adversary/l1/W", 20, "20 times the expected tensor, which is lambda"),
+        ("main/loss", 3, "3 times the expected tensor, which is k in"),
+        ("main/z", -0.37, "-0.37 times the expected tensor."),
+    ],
+)
+def test_a_constant_multiple_is_pointed_out(name, factor, told):
+    name = f"step1/{name}"
+    assert told in str(parity.check(CASE, GOOD | {name: factor * GOOD[name]}))
+
+
+def test_precision_is_suspected_for_rounded_products_and_not_for_an_optimiser():
+    class HalfProducts(Reference):
+        def linear(self, name, x):
+            return super().linear(name, x.astype("float16").astype(x.dtype))
+
+    class Nesterov(Reference):
+        def adam_step(self, m, v, t, rate):
+            return super().adam_step(m, v, t, rate) + 1e-6 * m**2
+
+    assert "TF32, float16" in str(parity.check(CASE, run(CASE, HalfProducts)))
+    for answer in run(CASE, Nesterov), losses_of(run(CASE, Nesterov)):
+        report = parity.check(CASE, answer)
+        assert report.verdict == "fail" and "precision" not in str(report)
 
 
 def test_an_error_that_does_not_follow_from_an_unknown_one_is_not_folded():

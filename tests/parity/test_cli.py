@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import parity
 from chainer_acvae import data as datasets
@@ -13,9 +14,10 @@ from chainer_acvae import methods
 from chainer_acvae.inference import model
 from parity import cli
 from parity.cases.files import VECTORS
-from parity.checking.diagnosis import simulate
+from parity.checking.simulation import simulate
 from parity.checking.tolerances import run
 from parity.mistakes.adam import TorchAdam
+from parity.reference.model import Reference
 
 ADAM = "wang-op-adam-float32"
 TINY = ["hidden=6", "latent=3", "batch-size=5"]
@@ -41,6 +43,7 @@ def test_checking_needs_only_numpy_and_h5py(tmp_path):
     script = (
         "import runpy, sys\n"
         "others = 'chainer chainer_acvae torch jax scipy pandas sklearn matplotlib numba'\n"
+        "others += ' safetensors'\n"
         "sys.modules.update(dict.fromkeys(others.split()))\n"
         "runpy.run_module('parity', run_name='__main__')"
     )
@@ -73,6 +76,46 @@ def test_one_diagnosis_is_spelt_out_once(tmp_path, command):
     result = json.loads(text)
     assert (status, result["version"], result["verdict"]) == (1, 1, "fail")
     assert result["cases"][0]["findings"][0]["causes"][0]["name"] == "torch-adam"
+
+
+def test_many_cases_that_fail_for_one_unknown_reason_print_one_block(tmp_path, command):
+    class Softsign(Reference):
+        def activation(self, a):
+            return a / (1 + abs(a)), lambda d_h: d_h / (1 + abs(a)) ** 2
+
+    write_answers(tmp_path, "wang-*-kl-float32", lambda case: run(case, Softsign))
+    status, text = command("check", tmp_path)
+    assert status == 1 and text.count("first difference") == 1 and "3 fail" in text
+
+
+@pytest.mark.slow
+def test_answers_to_the_released_cases_pass_and_are_told_of_the_newer_ones(tmp_path, command):
+    write_answers(tmp_path, "*")
+    newer = list(tmp_path.glob("*-extreme-*"))
+    assert len(list(tmp_path.iterdir())) - len(newer) == 57
+    for path in newer[1:]:
+        path.unlink()
+    assert command("check", tmp_path, "--case", "*-extreme-*")[0] == 3
+    newer[0].unlink()
+    status, text = command("check", tmp_path)
+    assert status == 0 and "newer than these answers: moyer-extreme" in text
+
+
+def test_cases_and_answers_travel_as_safetensors(tmp_path, command):
+    name, cases = "wang-extreme-wide-float32", tmp_path / "cases"
+    export = ("export", cases, "--case", name, "--format", "safetensors")
+    assert command(*export)[0] == command(*export)[0] == 0
+    with safetensors.safe_open(cases / f"{name}.safetensors", "numpy") as file:
+        about, stored = json.loads(file.metadata()["case"]), parity.load_case(name)
+        assert (about["settings"], about["order"]) == (stored.settings, list(stored.expected))
+        np.testing.assert_array_equal(file.get_tensor("inputs/step1/x"), stored.inputs["step1/x"])
+    answer = {key: np.array(value, order="C") for key, value in run(stored).items()}
+    safetensors.numpy.save_file(answer, tmp_path / f"{name}.safetensors")
+    assert command("check", tmp_path, "--cases", cases)[0] == 0
+    assert "it is a case" in command("check", cases, "--case", name)[1]
+    (tmp_path / f"{name}.safetensors").write_text("not arrays")
+    status, text = command("check", tmp_path / f"{name}.safetensors")
+    assert status == 2 and "cannot read the answer" in text
 
 
 def test_a_file_of_any_name_answers_the_one_chosen_case(tmp_path, command):

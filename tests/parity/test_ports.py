@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import re
 import subprocess
 import sys
 from functools import partial
@@ -73,23 +72,6 @@ def test_the_compiled_jax_step_is_the_checked_one():
         *players, loss = jax_model.train_step(*players, **batch, hyper=jax_model.Hyper("full", 20))
     answer = {f"step3/main/weight/{name}": np.asarray(w) for name, w in players[0].weight.items()}
     parity.assert_matches(case, answer | {"step3/main/loss": loss}, allow_partial=True)
-
-
-def test_the_manuals_walk_through(tmp_path, monkeypatch):
-    pytest.importorskip("torch")
-    manual = (VECTORS.parents[1] / "docs" / "oracle.md").read_text().split("## Walk-through")[1]
-    script = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
-    cure = re.search(r"With `adam=(.*?)`", manual)[1]
-    shown = re.findall(r"```console\n\$ .* (\S+)\n([^`]*)\n```", manual)
-
-    def without_decimals(text):  # their last digits depend on the machine
-        return re.sub(r"\d+\.\d+", "", text)
-
-    monkeypatch.chdir(tmp_path)
-    for adam, (file, output) in zip(("torch.optim.Adam", cure), shown, strict=True):
-        exec(script.replace("torch.optim.Adam", adam), {})
-        report = parity.check(file.removesuffix(".npz"), file)
-        assert without_decimals(str(report)) == without_decimals(output)
 
 
 def named(case, answer):

@@ -8,11 +8,11 @@ import pytest
 import parity
 from parity import cli
 from parity.checking.selftest import selftest, try_mistakes
-from parity.mistakes import CATALOGUE
+from parity.mistakes import CATALOGUE, CONSTANTS
 
 
 def test_most_mistakes_are_caught_and_named_in_a_single_float32_case():
-    outcomes = try_mistakes([parity.load_case("wang-full-adversarial-float32")])
+    outcomes = try_mistakes([parity.load_case("wang-full-adversarial-float32")], thorough=False)
     caught = [outcome for outcome in outcomes if outcome.cases]
     assert len(caught) >= 25
     assert all(outcome.named_alone for outcome in caught)
@@ -28,9 +28,19 @@ def test_selftest_fails_if_tolerances_are_too_loose_or_too_tight(factor, fault):
     assert any(fault in line for line in evidence.faults)
 
 
+def test_selftest_fails_if_a_mistake_that_is_left_out_gets_anothers_name(monkeypatch):
+    def wrongly_named():
+        outcomes = try_mistakes([parity.load_case("wang-op-kl-float32")])
+        return [fault for o in outcomes for fault in o.faults if "left out" in fault]
+
+    assert not wrongly_named()
+    monkeypatch.setattr("parity.checking.diagnosis.same_code", lambda *_: False)
+    assert "diagnosed as ['kl-not-halved']" in wrongly_named()[0]
+
+
 @pytest.mark.slow
 def test_selftest_passes(capsys):
     status = cli.main(["selftest", "--json"])
     evidence = json.loads(capsys.readouterr().out)
     assert not [fault for o in evidence["correct"] + evidence["mistaken"] for fault in o["faults"]]
-    assert status == 0 and len(evidence["mistaken"]) == len(CATALOGUE)
+    assert status == 0 and len(evidence["mistaken"]) == len(CATALOGUE) + len(CONSTANTS)

@@ -1,0 +1,41 @@
+"""A trained model in formats that other languages read."""
+
+import json
+from pathlib import Path
+
+import safetensors.numpy
+
+from chainer_acvae.core import AcvaeError, __version__, storage
+from chainer_acvae.inference.export import preparation
+from chainer_acvae.inference.fitted import Fitted
+
+FORMAT, VERSION = "acvae-export", 1
+PARTS = ("encoder", "decoder", "predictor")
+
+
+def write(model: Fitted, path: Path, part: str | None = None) -> list[str]:
+    """Gives the instructions for the model's use, which the file holds too."""
+    suffix = path.suffix.lower()
+    if suffix not in (".safetensors", ".onnx"):
+        raise AcvaeError(f"the output's name must end in .safetensors or .onnx, unlike {path}")
+    if part:
+        model.require(part)
+    parts = [part] if part else [name for name in PARTS if name in model.method.nets]
+    instructions = list(preparation.instructions(model, parts))
+    about = {"format": FORMAT, "version": VERSION, "written_by": f"chainer-acvae {__version__}"}
+    about |= {"instructions": instructions, "columns": preparation.columns(model.schema)}
+    settings = model.config.to_json()
+    about["settings"] = {key: settings[key] for key in ("method", "cond", "latent", "dtype")}
+    metadata = {"acvae": json.dumps(about)}
+    if suffix == ".onnx":
+        try:
+            from chainer_acvae.inference.export import onnx_graph
+        except ModuleNotFoundError as error:
+            raise AcvaeError("writing ONNX needs a package: pip install onnx") from error
+        content = onnx_graph.serialised(model, parts, metadata)
+    else:
+        weights = model.method.networks.weights()
+        kept = {name: a for name, a in weights.items() if not part or name.startswith(f"{part}/")}
+        content = safetensors.numpy.save(kept, metadata)
+    storage.write_atomically(path, content)
+    return instructions

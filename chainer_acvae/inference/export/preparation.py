@@ -1,0 +1,75 @@
+"""How to prepare an exported model's inputs and read its outputs, as data and in words."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from chainer_acvae.core import listed
+from chainer_acvae.data import Column, Schema
+from chainer_acvae.inference.fitted import Fitted
+
+SHOWN = 30
+
+
+def described(column: Column) -> dict[str, Any]:
+    about: dict[str, Any] = {"name": column.name, "kind": column.kind}
+    if column.categories:
+        commonest = column.categories[int(column.fill)]
+        return about | {"categories": column.categories, "if_missing": commonest}
+    usual = column.fill * column.scale + column.mean
+    return about | {"mean": column.mean, "scale": column.scale, "if_missing": usual}
+
+
+def columns(schema: Schema) -> dict[str, Any]:
+    return {
+        "x": [described(column) for column in schema.stored_features],
+        "image_shape": schema.image_shape,
+        "s": [described(schema.nuisance)],
+        "y": [described(schema.target)] if schema.target else [],
+    }
+
+
+def recipe(column: Column) -> str:
+    name = listed([column.name])
+    if column.kind == "categorical":
+        return f"{name}, one-hot over {listed(column.categories, 12)}"
+    if column.categories:
+        return (
+            f"{name}: 0 for {listed(column.categories[:1])}, 1 for {listed(column.categories[1:])}"
+        )
+    if not column.continuous:
+        return f"{name}, as it is"
+    return f"({name} {'+' if column.mean < 0 else '-'} {abs(column.mean):.9g}) / {column.scale:.9g}"
+
+
+def instructions(model: Fitted, parts: list[str]) -> Iterator[str]:
+    method, schema, latent = model.method, model.schema, model.config.latent
+    yield f"Every array is {model.config.dtype}, with a row for each sample."
+    if "encoder" in parts or "decoder" in parts:
+        width, features = method.layouts.x.features, schema.stored_features
+        if schema.image_shape:
+            yield f"x: {width} pixels, row by row, in 0..1 (bytes / 255)."
+        else:
+            yield f"x: {width} numbers, in this order:"
+            yield from (f"  {recipe(column)}" for column in features[:SHOWN])
+            if features[SHOWN:]:
+                yield f"  and {len(features) - SHOWN:,} more; the file's metadata has them all"
+    if "encoder" in parts:
+        if method.encoder_takes_s:
+            yield f"s: {recipe(schema.nuisance)}. The encoder reads [x, s]."
+        if method.noise_draws:
+            yield f"noise: {latent} standard normal numbers, new for each row. Zeros leak more."
+            yield "The encoder gives [mean, ln_var]; the code is z = mean + exp(ln_var / 2) noise."
+        else:
+            yield "The encoder gives the code z."
+    if "decoder" in parts:
+        if method.decoder_takes_s:
+            yield f"to: {recipe(schema.nuisance)}. The decoder reads [z, to]."
+        yield "decoded: " + (
+            "a logit for each pixel; its sigmoid is the pixel."
+            if schema.image_shape
+            else "Bernoulli logits, Gaussian means, their raw variances, then one-hot logits."
+        )
+    if "predictor" in parts and schema.target:
+        form = "logits" if schema.target.categories else "[mean, raw variance]"
+        yield f"predicted: {form} of {recipe(schema.target)}. The predictor reads z."
+    yield "A network's layer lN computes h W^T + b, with tanh after all but the last."

@@ -1,0 +1,1 @@
+"""What no single step shows: the loader, and the learning curves."""
