@@ -4,6 +4,7 @@ Chainer cannot be an ordinary dependency: it has only a source release, whose se
 a setuptools older than the one that installers give it.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 RELEASE = "7.8.1"
 SHA256 = "179f06176f8d7a42385bc7811956db04e68213cfe30f5081491b9e2b6ff70de8"
 DIST_INFO = f"chainer-{RELEASE}.dist-info"  # holds Chainer's licence
+ELSEWHERE = ("PIP_PREFIX", "PIP_ROOT")  # where the user wants the package, not this step's files
 
 
 class FetchChainer(BuildHookInterface):
@@ -27,7 +29,8 @@ class FetchChainer(BuildHookInterface):
             requirement, target = Path(scratch, "chainer.txt"), Path(scratch, "chainer")
             requirement.write_text(f"chainer=={RELEASE} --hash=sha256:{SHA256}\n")
             pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation"]
-            options = ["--target", str(target), "-r", str(requirement)]
-            subprocess.run(pip + options, check=True)
+            options = ["--no-user", "--target", str(target), "-r", str(requirement)]
+            variables = {k: v for k, v in os.environ.items() if k not in ELSEWHERE}
+            subprocess.run(pip + options, check=True, env=variables)
             for name in ("chainer", "chainerx", DIST_INFO):  # the marker of completeness last
                 shutil.copytree(target / name, vendor / name, dirs_exist_ok=True)

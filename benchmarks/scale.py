@@ -1,9 +1,10 @@
-"""Time and peak memory of training for one epoch and encoding, on tables of 100 columns.
+"""Time and peak memory of training for one epoch and encoding.
 
-python benchmarks/scale.py [--rows 100000 1000000] [--formats csv parquet]
+python benchmarks/scale.py [--rows 100000 1000000] [--columns 100] [--formats csv parquet]
 """
 
 import argparse
+import itertools
 import os
 import subprocess
 import sys
@@ -15,18 +16,19 @@ import numpy as np
 
 from chainer_acvae.data import output
 
-COLUMNS = 100  # 89 of numbers, 10 of categories, and the nuisance
-ROWS_AT_ONCE = 10_000
+CELLS_AT_ONCE = 20_000_000
 ACVAE = "import sys; from chainer_acvae.cli import main; sys.exit(main())"
 
 
-def made_up_parts(rows: int) -> Iterator[output.Part]:
+def made_up_parts(rows: int, columns: int) -> Iterator[output.Part]:
+    """Numbers, ten columns of categories, and the nuisance."""
     rng = np.random.default_rng(0)
     labels = np.array([f"level{n}" for n in range(8)])
-    for start in range(0, rows, ROWS_AT_ONCE):
-        size = min(ROWS_AT_ONCE, rows - start)
+    step = min(10_000, CELLS_AT_ONCE // columns)
+    for start in range(0, rows, step):
+        size = min(step, rows - start)
         site = rng.integers(4, size=size)
-        numbers = rng.standard_normal((size, COLUMNS - 11)) + site[:, None]
+        numbers = rng.standard_normal((size, columns - 11)) + site[:, None]
         categories = labels[rng.integers(len(labels), size=(size, 10))]
         yield {"number": numbers.astype("float32"), "category": categories, "site": site}
 
@@ -44,15 +46,16 @@ def cost(*arguments: object) -> tuple[float, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--columns", type=int, nargs="+", default=[100])
     parser.add_argument("--formats", nargs="+", default=["csv", "parquet"])
     arguments = parser.parse_args()
-    print("| Format | Rows | Command | CPU s | µs per row | Peak MB | Peak / float32 size |")
+    print("| Format | Size | Command | CPU s | ns per cell | Peak MB | Peak / float32 size |")
     print("| --- " * 7 + "|")
     for suffix in arguments.formats:
-        for rows in arguments.rows:
+        for rows, columns in itertools.product(arguments.rows, arguments.columns):
             with tempfile.TemporaryDirectory() as folder:
                 table, run = Path(folder, f"table.{suffix}"), Path(folder, "run")
-                output.write(table, made_up_parts(rows))
+                output.write(table, made_up_parts(rows, columns))
                 settings = ["--nuisance", "site", "--epochs", 1, "--device", "cpu", "--threads", 1]
                 for command in (
                     ["train", "--data", table, "--out", run, *settings],
@@ -60,9 +63,9 @@ def main() -> None:
                 ):
                     seconds, peak = cost(*command)
                     print(
-                        f"| {suffix} | {rows:,} | {command[0]} | {seconds:.1f} | "
-                        f"{1e6 * seconds / rows:.0f} | {peak / 1e6:.0f} | "
-                        f"{peak / (4 * COLUMNS * rows):.2f} |",
+                        f"| {suffix} | {rows:,} × {columns:,} | {command[0]} | {seconds:.1f} | "
+                        f"{1e9 * seconds / rows / columns:.0f} | {peak / 1e6:.0f} | "
+                        f"{peak / (4 * columns * rows):.2f} |",
                         flush=True,
                     )
 

@@ -5,10 +5,13 @@ The names in `__all__` are the public API. The modules beneath are internal.
 
 from typing import TYPE_CHECKING, Any
 
-from chainer_acvae import released
-from chainer_acvae.api import train
-from chainer_acvae.core import AcvaeError, __version__
-from chainer_acvae.inference.model import Model, load
+from chainer_acvae import interrupts
+
+with interrupts.held_back():
+    from chainer_acvae import released
+    from chainer_acvae.api import train
+    from chainer_acvae.core import AcvaeError, __version__
+    from chainer_acvae.inference.model import Model, load
 
 if TYPE_CHECKING:
     from chainer_acvae.transformer import InvariantEncoder

@@ -3,9 +3,17 @@
 from pathlib import Path
 from typing import Any
 
+from chainer_acvae.core import SHIPPED_DATA
+from chainer_acvae.core.python_words import python_errors, warn_of
 from chainer_acvae.experiments.single import train_and_draw
 from chainer_acvae.inference.model import Model
-from chainer_acvae.training.loop import Observer
+from chainer_acvae.training.loop import Observer, Training
+
+
+class Warner(Observer):
+    def begin(self, training: Training, folder: Path) -> None:
+        if training.config.data not in SHIPPED_DATA:
+            warn_of(training.dataset.notes)
 
 
 def train(out: str | Path | None = None, *, resume: bool = False, **settings: Any) -> Model:
@@ -13,4 +21,5 @@ def train(out: str | Path | None = None, *, resume: bool = False, **settings: An
 
     `settings` are that command's flags, with `lambda_` for --lambda and `_` for `-`.
     """
-    return train_and_draw(out, settings, resume, Observer())[0].model
+    with python_errors():
+        return train_and_draw(out, settings, resume, Warner())[0].model

@@ -1,8 +1,7 @@
 """The methods as a scikit-learn transformer."""
 
 import numbers
-import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from chainer_acvae import methods
 from chainer_acvae.core import AcvaeError
+from chainer_acvae.core.python_words import in_python, python_errors, warn_of
 from chainer_acvae.data import Dataset
 from chainer_acvae.data.prepare import own
 from chainer_acvae.data.readers.arrays import Arrays
@@ -22,6 +22,16 @@ from chainer_acvae.training import environment
 from chainer_acvae.training.loop import Training
 
 NUISANCE, TARGET = "sensitive_features", "(y)"  # no column of X is likely to have these names
+PHRASES = {
+    "leave it out with --ignore": "drop it from X",
+    "--nuisance": NUISANCE,
+    "a --target": "y",
+    "--target": "y",
+    "--seed": "random_state",
+    f"'{TARGET}=": "'y=",
+    "the nuisance, s: ": f"{NUISANCE}: ",
+    "the nuisance, as s": NUISANCE,
+}
 WATCHED_ROWS = 256  # training evaluates these after each epoch, to notice divergence
 
 
@@ -53,10 +63,12 @@ class InvariantEncoder(TransformerMixin, BaseEstimator):
     learning_rate: float = 1e-3
     kinds: Mapping[str, str] | None = None
     missing: str = "drop"
+    na_values: Sequence[str | float] | None = None
     mean: bool = False
     device: str | int = "cpu"
     random_state: int | np.random.RandomState | None = None
 
+    @python_errors(PHRASES)
     def fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
         """`y` is used by the supervised methods alone."""
         if sensitive_features is None:
@@ -82,20 +94,20 @@ class InvariantEncoder(TransformerMixin, BaseEstimator):
         if (own_name := getattr(sensitive_features, "name", None)) in names:
             features = Arrays.of("X", pd.DataFrame(arrays.x).drop(columns=own_name), vectors)
         dataset = own.load(features, None, config, hold_out=False)
-        for note in dataset.notes:
-            if "missing value" in note or note.startswith("Warning"):
-                warnings.warn(note, stacklevel=2)
+        warn_of(dataset.notes, PHRASES)
         schema, rows = dataset.schema, dataset.train
         training = Training(config, Dataset(schema, rows, rows[:WATCHED_ROWS]))
         training.run()
 
-        self.model_, self.notes_ = training.model, dataset.notes
+        self.model_ = training.model
+        self.notes_ = tuple(in_python(note, PHRASES) for note in dataset.notes)
         self.n_features_in_ = arrays.width
         self.__dict__.pop("feature_names_in_", None)
         if names:
             self.feature_names_in_ = np.array(names, object)
         return self
 
+    @python_errors(PHRASES)
     def transform(self, X: Any, *, sensitive_features: Any = None) -> np.ndarray:
         """`sensitive_features` is needed only with cond="full"."""
         check_is_fitted(self)

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,8 @@ ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.slow
 
 
-def call(*command, cwd):
-    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+def call(*command, cwd, **variables):
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | variables
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -41,6 +42,15 @@ def test_install(way, tmp_path):
     assert "wang-" in call(programs / "python", "-m", "parity", "list", cwd=tmp_path)
     assert list(programs.parent.rglob("_vendor/chainer-7.8.1.dist-info/**/LICENSE"))
     shutil.rmtree(programs.parent)
+
+
+def test_the_build_hook_where_pip_installs_for_the_user(tmp_path):
+    call("git", "clone", "--quiet", ROOT, source := tmp_path / "source", cwd=tmp_path)
+    call(sys.executable, "-m", "pip", "wheel", "--no-deps", source, cwd=tmp_path, PIP_USER="1")
+    (wheel,) = tmp_path.glob("*.whl")
+    names = zipfile.ZipFile(wheel).namelist()
+    for wanted in "_vendor/chainer/__init__.py", "layers.cu", "functions.cuh", "curves.csv":
+        assert any(name.endswith(wanted) for name in names), wanted
 
 
 def test_uv_sync_though_the_cuda_extras_conflict(tmp_path):

@@ -142,14 +142,31 @@ def test_the_table_keeps_every_value_and_text_stays_text(tmp_path):
         assert next(csv.DictReader(file))["nuisance"] == "'=1+1"
 
 
-def test_report_on_a_run_folder(acvae, small, tmp_path):
-    acvae("train", *small, "--epochs=1", "--out", tmp_path / "one")
+def test_a_report_on_the_users_own_runs_shows_those(acvae, small, tmp_path):
+    for weight in 0, 3:
+        acvae("train", *small, "--epochs=1", "--lambda", weight, "--out", tmp_path / str(weight))
     acvae("report", tmp_path)
-    (row,) = read_table(tmp_path / "report" / "runs.csv")
-    assert row.labels["weights_sha256"] in (tmp_path / "one" / "metrics.json").read_text()
-    assert "0 hold, 0 fail" in (tmp_path / "report" / "reproduction.md").read_text(encoding="utf-8")
+    report, metrics = tmp_path / "report", json.loads((tmp_path / "3/metrics.json").read_text())
+    assert sorted(path.name for path in report.iterdir()) == ["runs.csv", "runs.md", "runs.png"]
+    assert f"| lambda=3 | 1 | {metrics['elbo']:.3f} |" in (report / "runs.md").read_text("utf-8")
+    labels = read_table(report / "runs.csv")[0].labels
+    assert labels["weights_sha256"] == metrics["weights_sha256"]
+    assert labels["data_sha256"] in (tmp_path / "3/config.json").read_text()
+
+
+def test_a_report_on_the_papers_runs_draws_their_figures(acvae, tmp_path):
+    write_table(tmp_path / "runs.csv", matching(read_table(PUBLISHED / "runs.csv"), lambda_=20))
+    acvae("report", tmp_path)
+    assert "3 of the" in (tmp_path / "report" / "reproduction.md").read_text(encoding="utf-8")
     pictures = list((tmp_path / "report").glob("*.png"))
     assert len(pictures) == 7 and all(matplotlib.image.imread(p).std() > 0 for p in pictures)
+
+
+@pytest.mark.parametrize("name", ["runs.csv", "reproduction.md"])
+def test_a_report_replaces_no_file_that_it_did_not_write(refused, tmp_path, name):
+    (tmp_path / name).write_text("day,km\n")
+    assert "would be lost" in refused("report", PUBLISHED, "--out", tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["day,km\n"]
 
 
 def test_nothing_to_report(refused, tmp_path):

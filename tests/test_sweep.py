@@ -2,9 +2,12 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
@@ -116,11 +119,39 @@ def test_interrupted_runs_go_on_and_finished_ones_are_skipped(
     assert (run / "model.h5").stat().st_mtime_ns == written
 
 
-def test_a_worker_does_not_outlive_its_sweep(base, tmp_path):
+def test_a_worker_does_not_outlive_its_sweep_and_leaves_standard_input_alone(base, tmp_path):
     (job,) = read_grid(write_grid(tmp_path, base), epochs=10**6)
-    request = {"config": job.config.to_json(), "audit": False, "out": str(tmp_path), "seconds": 99}
-    command = [sys.executable, "-m", worker.__name__, json.dumps(request)]
-    assert subprocess.run(command, stdin=subprocess.DEVNULL, timeout=60).returncode == 1
+    request = json.dumps([job.config.to_json(), False, str(tmp_path), 99])
+    command = [sys.executable, "-m", worker.__name__, request]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+        while not (tmp_path / "log.jsonl").exists():
+            assert child.poll() is None, child.stderr.read()
+            time.sleep(0.05)
+        standard_input = os.path.realpath(f"/proc/{child.pid}/fd/0")
+        child.stdin.close()
+        assert child.wait(timeout=60) == 1
+    assert standard_input == os.devnull or sys.platform != "linux"
+
+
+def test_a_sweep_whose_data_have_changed_is_refused(acvae, refused, tmp_path):
+    rows = "a,site\n" + "".join(f"{n / 7},{'ns'[n % 2]}\n" for n in range(30))
+    (table := tmp_path / "t.csv").write_text(rows)
+    grid = write_grid(tmp_path, 'data = "t.csv"\nnuisance = "site"\nepochs = 1\nhidden = 3')
+    run = tmp_path / read_grid(grid)[0].name
+    acvae("train", "--data", table, "--nuisance=site", "--epochs=1", "--hidden=3", "--out", run)
+    assert "1 finished" in acvae("sweep", grid, "--out", tmp_path)
+    table.write_text(rows + "0.5,n\n")
+    assert "t.csv has changed since" in refused("sweep", grid, "--out", tmp_path)
+
+
+def test_an_audit_without_its_pictures_is_not_finished(tmp_path):
+    run = shutil.copytree(Path(__file__).with_name("stored") / "table-run-1", tmp_path / "run")
+    job = worker.Job(worker.RunFolder(run).read_manifest().config, audit=True)
+    (run / "curves.png").touch()
+    assert not worker.is_finished(job, run)
+    for picture in "leakage.png", "tsne.png":
+        (run / picture).touch()
+    assert worker.is_finished(job, run)
 
 
 @pytest.mark.slow

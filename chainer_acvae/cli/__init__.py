@@ -8,8 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from chainer_acvae.cli import apply, audit, report, saved, sweep, train, verify
+from chainer_acvae import interrupts
 from chainer_acvae.core import AcvaeError, __version__
+
+with interrupts.held_back():
+    from chainer_acvae.cli import apply, audit, report, saved, sweep, train, verify
 
 MODULES = (train, verify, apply, saved, audit, sweep, report)
 
@@ -19,7 +22,7 @@ class Parser(argparse.ArgumentParser):
         raise AcvaeError(f"{message} (see {self.prog} --help)")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def _run(argv: Sequence[str] | None) -> int:
     parser = Parser(prog="acvae", description="Invariant representations from autoencoders.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
@@ -27,14 +30,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_commands(commands)
     if isinstance(sys.stdout, io.TextIOWrapper):  # users' labels may be in any script
         sys.stdout.reconfigure(errors="backslashreplace")
+    arguments, extra = parser.parse_known_args(argv)
+    # Python 3.11's argparse misses an optional FILE that follows a flag.
+    if extra and not extra[0].startswith("-") and getattr(arguments, "file", "") is None:
+        arguments.file = Path(extra.pop(0))
+    if extra:
+        raise AcvaeError(f"unrecognized arguments: {' '.join(extra)} (see --help)")
+    return arguments.command(arguments) or 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     try:
-        arguments, extra = parser.parse_known_args(argv)
-        # Python 3.11's argparse misses an optional FILE that follows a flag.
-        if extra and not extra[0].startswith("-") and getattr(arguments, "file", "") is None:
-            arguments.file = Path(extra.pop(0))
-        if extra:
-            raise AcvaeError(f"unrecognized arguments: {' '.join(extra)} (see --help)")
-        return arguments.command(arguments) or 0
+        with interrupts.never_lost():
+            return _run(argv)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
         return 141
@@ -43,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError as error:
         return _fail(f"out of memory: {error}", 2)
     except KeyboardInterrupt:
-        return _fail("interrupted; no finished file is lost", 130)
+        return _fail(interrupts.MESSAGE, 130)
 
 
 def _fail(message: str, status: int) -> int:

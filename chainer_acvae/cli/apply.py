@@ -6,8 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chainer_acvae.cli.common import Commands, add_command, add_run_arguments, seed
-from chainer_acvae.core import AcvaeError, counted
+from chainer_acvae.cli.common import (
+    READING_FORMS,
+    READING_HELP,
+    Commands,
+    add_command,
+    add_run_arguments,
+    seed,
+)
+from chainer_acvae.core import READING, AcvaeError, counted, flag
 from chainer_acvae.inference.model import Model, load
 
 if TYPE_CHECKING:  # each command imports these itself: Arrow and pandas would delay the others
@@ -35,6 +42,9 @@ def add_row_flags(parser: argparse.ArgumentParser) -> None:
     kept = "columns to copy from FILE, such as identifiers: id,name"
     parser.add_argument("--keep", action="append", default=[], metavar="COLUMNS", help=kept)
     parser.add_argument("--mean", action="store_true", help="use posterior means, which leak more")
+    for name in READING:
+        meaning = f"{READING_HELP[name]} (default: as in training)"
+        parser.add_argument(flag(name), help=meaning, **READING_FORMS[name])
 
 
 def encode(arguments: argparse.Namespace) -> None:
@@ -72,8 +82,11 @@ def _write(
 
     config, out = model.config, arguments.out
     output.check_destination(out, [arguments.file, arguments.run, config.data, config.test_data])
-    source = files.open_file(arguments.file)
-    encoding = serving.Encoding(model, source, arguments.mean, arguments.seed, arguments.keep)
+    given = {name: value for name in READING if (value := getattr(arguments, name))}
+    reading = config.replace(**given)
+    source = files.open_file(arguments.file, reading)
+    options = arguments.mean, arguments.seed, arguments.keep, reading.na_values
+    encoding = serving.Encoding(model, source, *options)
     output.write(out, (output.joined(kept, result(z, encoding)) for z, kept in encoding))
     for note in encoding.notes():
         print(note, file=sys.stderr)

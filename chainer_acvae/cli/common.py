@@ -5,6 +5,16 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 Commands: TypeAlias = Any  # argparse does not make its subparsers' type public
+READING_HELP = {
+    "na_values": "further values that stand for a missing one: --na-values=-9999,refused",
+    "encoding": "of a text file that is not UTF-8, such as cp1252 or utf-16",
+    "columns": "names for a text file with no header: a,b,site; one such as 'x*' fills the rest",
+}
+READING_FORMS: dict[str, dict[str, Any]] = {
+    "na_values": {"action": "append", "metavar": "VALUES"},
+    "encoding": {"metavar": "NAME"},
+    "columns": {"action": "append", "metavar": "NAMES"},
+}
 
 
 def add_command(

@@ -12,10 +12,24 @@ from chainer_acvae.core import WEIGHTS, Config, counted
 from chainer_acvae.experiments.published import stated_for
 from chainer_acvae.methods import configure
 from chainer_acvae.training.loop import Observer, Record, Training
-from chainer_acvae.training.metrics import METRICS
+from chainer_acvae.training.metrics import METRICS, shown
+
+FIRST_WORD_SECONDS = 2
 
 
 class Console(Observer):
+    _next_word = 0.0
+
+    def reading(self, file: str, number: int, rows: int) -> None:
+        """Silent for a small file, and ever less often for a long one."""
+        if not self._next_word:
+            self._opened, self._next_word = time.monotonic(), FIRST_WORD_SECONDS
+        if (elapsed := time.monotonic() - self._opened) >= self._next_word:
+            self._next_word = 1.3 * elapsed + FIRST_WORD_SECONDS
+            self.note(
+                f"Reading {file}: pass {number}, row {rows:,} [{tqdm.format_interval(elapsed)}]"
+            )
+
     def finalize(self) -> None:
         self._bar.close()  # however the Trainer ends, before anything else is printed
 
@@ -27,7 +41,7 @@ class Console(Observer):
         config, done = training.config, len(training.history)
         for line in training.dataset.notes:
             self.note(line)
-        threads = counted(config.threads or 1, "thread")
+        threads = counted(config.threads, "thread") if config.threads else "the system's threads"
         device = f"CPU, {threads}" if config.device == "cpu" else f"GPU {config.device}"
         engine = training.method.engine.name
         self.note(f"Device: {device}. Engine: {engine}, {config.dtype}. Run: {folder}")
@@ -52,7 +66,7 @@ class Console(Observer):
         epoch, elapsed = record["epoch"], time.monotonic() - self._began
         left = elapsed / (epoch - self._first) * (self._epochs - epoch)
         figures = [
-            f"{short} {record[n]:{form}}" for n, (short, _, form) in METRICS.items() if n in record
+            f"{short} {shown(n, record[n])}" for n, (short, _, _) in METRICS.items() if n in record
         ]
         clock = f"[{tqdm.format_interval(elapsed)}, {tqdm.format_interval(left)} left]"
         self.note("  ".join([f"epoch {epoch}/{self._epochs}", *figures, clock]))
@@ -61,10 +75,10 @@ class Console(Observer):
 def print_summary(config: Config, metrics: Mapping[str, Any]) -> None:
     stated = stated_for(config)
     print(f"On the {'validation' if config.validation else 'test'} set:")
-    for name, (_, label, form) in METRICS.items():
+    for name, (_, label, _) in METRICS.items():
         if name in metrics:
             paper = f"   (the paper: {stated[name]})" if name in stated else ""
-            print(f"  {label:<26}{metrics[name]:>9{form}}{paper}")
+            print(f"  {label:<26}{shown(name, metrics[name]):>9}{paper}")
     preset = configure(method=config.method, data=config.data)
     changed = set(preset.differences(config)) - {*WEIGHTS, "cond", "seed"}
     if stated and (changed or config.epochs != preset.epochs):

@@ -15,9 +15,8 @@ def add_commands(commands: Commands) -> None:
 
 
 def report(arguments: argparse.Namespace) -> None:
-    """Judge the papers' claims on finished runs, and draw their figures."""
+    """Tabulate and draw finished runs, and judge the papers' claims on the papers' own."""
     from chainer_acvae.experiments.report import write_report
 
-    page, runs = write_report(arguments.folders, arguments.out or arguments.folders[0] / "report")
-    print(f"Wrote runs.csv, with {runs} run(s), beside {page}.")
-    print("The page and its figures use only the runs of `acvae sweep wang` and `moyer`.")
+    pages, runs = write_report(arguments.folders, arguments.out or arguments.folders[0] / "report")
+    print(f"Wrote runs.csv, with {runs} run(s), beside {' and '.join(map(str, pages))}.")

@@ -33,6 +33,7 @@ def sweep(arguments: argparse.Namespace) -> int:
     if device != "auto":
         overrides["device"] = device
     planned = read_grid(arguments.grid, **overrides)
+    scheduling.refuse_changed_data(planned, arguments.out)
     jobs = [job for job in planned if not is_finished(job, arguments.out / job.name)]
     tally = f"{len(planned) - len(jobs)} finished, {len(jobs)} to go"
     print(f"{len(planned)} runs in {arguments.out}: {tally}.", flush=True)

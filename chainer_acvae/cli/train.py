@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from chainer_acvae.cli.common import Commands, add_command
+from chainer_acvae.cli.common import READING_FORMS, READING_HELP, Commands, add_command
 from chainer_acvae.cli.console import Console, print_summary
 from chainer_acvae.core import CHOICES, SETTINGS, WEIGHTS, Config, flag
 from chainer_acvae.experiments.single import train_and_draw
@@ -36,12 +36,13 @@ GROUPS = {
         "threads": "these change the bits, except on the portable engine (default: all)",
     },
     "data": {
-        "data": "adult, german; a CSV, TSV, Parquet, .npz or HDF5 file; or a folder of IDX files",
+        "data": "adult, german; a table; arrays in .npz, .mat or HDF5; or a folder of IDX files",
         "nuisance": "what the codes should not show",
         "target": "what a supervised method predicts; never an input",
         "ignore": "columns to leave out, such as identifiers: id,name or 'note*'",
         "kinds": "choose a column's likelihood: " + ", ".join(KINDS),
         "missing": "drop a row that lacks a feature, or fill in the mean or commonest category",
+        **READING_HELP,
         "test_data": "the test set (default: 20%% of the rows, by --seed)",
         "validation": "for tuning: measure on 20%% of the training rows, and never on the test set",
     },
@@ -52,6 +53,7 @@ FORMS: dict[str, dict[str, Any]] = {  # of the flags whose defaults do not show 
     **dict.fromkeys(("nuisance", "target"), {"metavar": "COLUMN"}),
     "ignore": {"action": "extend", "nargs": "+", "metavar": "COLUMNS"},
     "kinds": {"action": "extend", "nargs": "+", "metavar": "COLUMN=KIND"},
+    **READING_FORMS,
     "threads": {"type": int, "metavar": "N"},
     "validation": {"action": "store_true", "default": None},
 }

@@ -1,10 +1,19 @@
 """Settings, errors, devices, random streams and files: what every other folder needs."""
 
 from chainer_acvae.core.compat import F, L, chainer
-from chainer_acvae.core.config import CHOICES, SETTINGS, SHIPPED_DATA, WEIGHTS, Config, flag
+from chainer_acvae.core.config import (
+    CHOICES,
+    LISTS,
+    READING,
+    SETTINGS,
+    SHIPPED_DATA,
+    WEIGHTS,
+    Config,
+    flag,
+)
 from chainer_acvae.core.devices import Array, array_module, halves, side_by_side, to_host
 from chainer_acvae.core.errors import AcvaeError, refusing
 from chainer_acvae.core.streams import stream
-from chainer_acvae.core.wording import counted, listed, quoted, suggestion
+from chainer_acvae.core.wording import counted, items, listed, quoted, suggestion
 
 __version__ = "0.1.0"

@@ -3,16 +3,29 @@
 Everything else takes Chainer from here.
 """
 
+import contextlib
 import os
 import sys
 import types
 import warnings
+from importlib import metadata
 from pathlib import Path
 
 import numpy
 
-# Appended, so that a Chainer the user installed wins over the one our build fetched.
-sys.path.append(str(Path(__file__).parents[1] / "_vendor"))
+from chainer_acvae.interrupts import one_line_if_uncaught
+
+RELEASE = "7.8.1"  # every published figure and oracle case was recorded on it
+
+# First, so that the release that our build fetched wins over any other that is installed.
+sys.path.insert(0, str(Path(__file__).parents[1] / "_vendor"))
+with contextlib.suppress(metadata.PackageNotFoundError):
+    found = getattr(sys.modules.get("chainer"), "__version__", None) or metadata.version("chainer")
+    if found != RELEASE:
+        cure = "import chainer_acvae first" if "chainer" in sys.modules else "pip install it again"
+        refusal = ImportError(f"chainer-acvae needs Chainer {RELEASE}, but has {found}: {cure}")
+        one_line_if_uncaught(refusal, str(refusal))
+        raise refusal
 # CuPy no longer has cuDNN, and Chainer warns unless it is told not to look.
 os.environ.setdefault("CHAINER_CUDNN", "0")
 

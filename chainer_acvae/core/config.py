@@ -29,6 +29,8 @@ RANGES = {
     "threads": (1, 1_024),
 }
 WEIGHTS = ("lambda_", "gamma", "beta", "alpha")
+LISTS = ("ignore", "kinds", "na_values", "columns")
+READING = ("na_values", "encoding", "columns")  # how a file is read, for training and afterwards
 # A run stays the same run when these change.
 ADJUSTABLE = ("epochs", "device", "threads", "engine")
 
@@ -58,6 +60,9 @@ class Config:
     ignore: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()  # "COLUMN=KIND"
     missing: str = "drop"  # what training does with a row that lacks a feature
+    na_values: tuple[str, ...] = ()  # further spellings of a missing value
+    encoding: str | None = None  # of a text file; None is UTF-8
+    columns: tuple[str, ...] = ()  # their names, for a text file with no header
     validation: bool = False  # measure on rows held out of training, not on the test set
 
     engine: str = "fused"
@@ -135,11 +140,16 @@ def _checked(name: str, value: Any) -> Any:
     if name == "validation":
         require(isinstance(value, bool), "true or false")
         return value
-    if name in ("ignore", "kinds"):
+    if name == "encoding":
+        require(isinstance(value, str) and _is_encoding(value), "a name such as cp1252 or utf-16")
+        return value
+    if name in LISTS:
         if isinstance(value, Mapping) and name == "kinds":
             value = [f"{column}={kind}" for column, kind in value.items()]
-        value = [value] if isinstance(value, str) else value
+        value = [value] if isinstance(value, str) or is_number else value
         is_list = isinstance(value, list | tuple)
+        if is_list and name == "na_values":
+            value = [str(item) if isinstance(item, numbers.Real) else item for item in value]
         require(is_list and all(isinstance(item, str) for item in value), "a list of names")
         return tuple(value)
     if name == "data" and hasattr(value, "shape"):
@@ -149,3 +159,11 @@ def _checked(name: str, value: Any) -> Any:
         require(value != "", "a file's name")
         return os.path.abspath(os.path.expanduser(value))  # runs are reopened from elsewhere
     return os.fspath(value)
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        return False
+    return True

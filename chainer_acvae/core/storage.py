@@ -1,9 +1,12 @@
 """Files that are whole or absent, and that say which format and version they are."""
 
 import contextlib
+import functools
+import glob
 import io
 import json
 import os
+import types
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -11,6 +14,7 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
+from chainer_acvae import interrupts
 from chainer_acvae.core.errors import AcvaeError, refusing
 
 FORMAT_VERSION = 1
@@ -22,7 +26,8 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file to write. Whatever stops that, `path` holds its old content or all of the new."""
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
-        with partial.open("wb") as file:
+        _remove_orphans(path)
+        with partial.open("w+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -32,6 +37,25 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def _remove_orphans(path: Path) -> None:
+    """What killed writers of this file left. Windows itself keeps a living writer's."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.*{PARTIAL}"):
+        writer = partial.stem.removeprefix(f".{path.name}.")
+        if writer.isdecimal() and not (os.name == "posix" and _is_alive(int(writer))):
+            with contextlib.suppress(OSError):
+                partial.unlink()
+
+
+def _is_alive(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except (ProcessLookupError, OverflowError):
+        return False
+    except PermissionError:  # another user's
+        pass
+    return True
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
@@ -60,6 +84,26 @@ def check_version(path: Path | str, version: object, known: int = FORMAT_VERSION
         )
 
 
+@contextlib.contextmanager
+def _hdf5_in(target: IO[bytes]) -> Iterator[h5py.File]:
+    """h5py cannot close a file once a write has failed, so it is not told until it has."""
+    failures: list[OSError] = []
+
+    def quietly(method: str, *arguments: Any) -> Any:
+        try:
+            return getattr(target, method)(*arguments)
+        except OSError as failure:
+            failures.append(failure)
+            return 0
+
+    methods = "read", "readinto", "write", "seek", "tell", "truncate", "flush"
+    quiet = types.SimpleNamespace(**{name: functools.partial(quietly, name) for name in methods})
+    with interrupts.held_back(), h5py.File(quiet, "w", libver=("v110", "v110")) as file:
+        yield file
+    if failures:
+        raise failures[0]
+
+
 def write_archive(
     path: Path, kind: str, arrays: Mapping[str, np.ndarray], details: Mapping[str, Any]
 ) -> None:
@@ -67,13 +111,11 @@ def write_archive(
     # HDF5 cannot checksum a scalar, so those travel in the JSON.
     scalars = {name: array.item() for name, array in arrays.items() if not array.ndim}
     header = json.dumps({"kind": kind, "scalars": scalars, **details}).encode()
-    buffer = io.BytesIO()
-    with h5py.File(buffer, "w", libver=("v110", "v110")) as file:
+    with replacing(path) as target, _hdf5_in(target) as file:
         file.attrs["format_version"] = FORMAT_VERSION
         for name, array in {**arrays, "acvae": np.frombuffer(header, np.uint8)}.items():
             if array.ndim:
                 file.create_dataset(name, data=array, chunks=array.shape, fletcher32=True)
-    write_atomically(path, buffer.getbuffer())
 
 
 def read_archive(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

@@ -1,7 +1,7 @@
 """Users' names and values, as messages show them."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def quoted(value: object) -> str:
@@ -26,3 +26,8 @@ def suggestion(wrong: str, known: Sequence[str], label: str = "the known ones") 
     if nearest:
         return f"did you mean {quoted(by_lower_case[nearest[0]])}?"
     return f"{label} are {listed(known)}"
+
+
+def items(given: Iterable[str]) -> list[str]:
+    """The values of a flag that may be repeated, and takes several with commas between."""
+    return [item for text in given for item in filter(None, map(str.strip, text.split(",")))]

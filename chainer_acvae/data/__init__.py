@@ -1,6 +1,10 @@
 """Shipped data and users' files, as arrays."""
 
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from chainer_acvae.core import SHIPPED_DATA, AcvaeError, Config
 from chainer_acvae.data.prepare import images
@@ -9,9 +13,10 @@ from chainer_acvae.data.schema import Column, Dataset, Schema, Split
 __all__ = ["Column", "Dataset", "Schema", "Split", "load"]
 
 SHIPPED = Path(__file__).with_name("public")
+Progress = Callable[[str, int, int], object]  # a file, the pass over it, and the rows read
 
 
-def load(config: Config) -> Dataset:
+def load(config: Config, progress: Progress | None = None) -> Dataset:
     if config.data in SHIPPED_DATA and config.test_data:
         raise AcvaeError(f"--data {config.data} has its own test set, so it takes no --test-data")
     if config.data == "mnist":
@@ -25,6 +30,20 @@ def load(config: Config) -> Dataset:
 
     if config.data in SHIPPED_DATA:
         return own.load(*{"adult": shipped.adult, "german": shipped.german}[config.data](config))
-    data = files.open_file(Path(config.data))
-    test = files.open_file(Path(config.test_data)) if config.test_data else None
-    return own.load(data, test, config)
+    data = _watched(files.open_file(Path(config.data), config), progress)
+    test = config.test_data and _watched(files.open_file(Path(config.test_data), config), progress)
+    return own.load(data, test or None, config)
+
+
+def _watched(source: Any, progress: Progress | None) -> Any:
+    if not (progress and hasattr(source, "read")):  # arrays are in memory already
+        return source
+    passes = itertools.count(1)
+
+    def read(names: Sequence[str]) -> Iterator[Any]:
+        number, rows = next(passes), 0
+        for piece in source.read(names):
+            progress(source.name, number, rows := rows + len(piece))
+            yield piece
+
+    return dataclasses.replace(source, read=read)

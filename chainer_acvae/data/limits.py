@@ -7,6 +7,7 @@ MAX_COLUMNS = 20_000
 MAX_FEATURES = 50_000  # inputs of the encoder, with one for each category
 MAX_CELLS = 2**31
 MAX_TEXT_BYTES = 2**32  # a cell takes at least two bytes, so this is within MAX_CELLS
+MAX_WORKBOOK_BYTES = 2**28  # unpacked; a sheet is read whole, and slowly
 MAX_MAGNITUDE = 1e30
 MIN_ROWS = 10
 

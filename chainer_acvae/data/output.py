@@ -74,12 +74,12 @@ def _as_array(name: str, pieces: list[np.ndarray | pa.Array]) -> np.ndarray:
 
 
 def _as_table(part: Part) -> pa.Table:
-    columns: Part = {}
+    columns: dict[str, np.ndarray | pa.Array] = {}
     for name, values in part.items():
         named = {name: values}
         if isinstance(values, np.ndarray) and values.ndim > 1:
             named = {f"{name}{n}": v for n, v in enumerate(values.reshape(len(values), -1).T)}
-        columns = joined(columns, named)
+        columns |= joined({key: columns[key] for key in named if key in columns}, named)
     return pa.table(columns)
 
 

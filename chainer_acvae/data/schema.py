@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,9 @@ class Column:
     mean: float = 0.0  # a number is stored as (number − mean) / scale
     scale: float = 1.0
     fill: float = 0.0  # the stored value that stands in for a missing one
+    # Models stored without these two have the same columns all the same.
+    constant: bool = field(default=False, compare=False)  # in the training rows
+    lost: tuple[str, ...] = field(default=(), compare=False)  # labels of dropped rows alone
 
     @property
     def continuous(self) -> bool:
@@ -44,12 +47,16 @@ class Schema:
         return sorted(self.features, key=lambda column: list(KINDS).index(column.kind))
 
     def to_json(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        def known(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {key: value for key, value in pairs if value or key not in ("constant", "lost")}
+
+        return dataclasses.asdict(self, dict_factory=known)
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Schema":
         def column(fields: Mapping[str, Any]) -> Column:
-            return Column(**{**fields, "categories": tuple(fields["categories"])})
+            lists: Any = {name: tuple(fields.get(name, ())) for name in ("categories", "lost")}
+            return Column(**{**fields, **lists})
 
         return cls(
             nuisance=column(stored["nuisance"]),

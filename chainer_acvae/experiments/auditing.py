@@ -11,9 +11,10 @@ from chainer_acvae.audit.attack import Progress
 from chainer_acvae.audit.model import audit_model
 from chainer_acvae.core import AcvaeError, refusing, storage
 from chainer_acvae.figures.leakage import depth_figure, tsne_figure
+from chainer_acvae.training.folder import AUDIT_FILES
 from chainer_acvae.training.saved import open_run
 
-FILES = JSON, DEPTH_PLOT, TSNE_PLOT = "audit.json", "leakage.png", "tsne.png"
+FILES = JSON, DEPTH_PLOT, TSNE_PLOT = AUDIT_FILES
 
 
 def audit_run(
@@ -33,9 +34,9 @@ def audit_run(
         raise AcvaeError(f"cannot write in {folder}: name another folder with --out")
     with threadpool_limits(1):
         audit = audit_model(model, dataset, seed, progress)
-    storage.write_json(folder / JSON, audit)
     figures.save(depth_figure(audit), folder / DEPTH_PLOT)
     figures.save(tsne_figure(audit), folder / TSNE_PLOT)
+    storage.write_json(folder / JSON, audit)  # last, as it says whose the pictures are
     return audit
 
 

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from chainer_acvae import methods
-from chainer_acvae.core import SETTINGS, SHIPPED_DATA, AcvaeError, Config
+from chainer_acvae.core import LISTS, SETTINGS, SHIPPED_DATA, AcvaeError, Config
 from chainer_acvae.training.folder import run_name
 
 PAPERS = ("wang", "moyer")
 MAX_RUNS = 10_000
-LIST_SETTINGS = ("ignore", "kinds")  # a list here is one value, not several runs
 
 
 @dataclass(frozen=True)
@@ -45,14 +44,17 @@ def read_grid(source: str, **overrides: Any) -> list[Job]:
 
 
 def _combinations(document: dict[str, Any]) -> list[dict[str, Any]]:
-    """Top-level keys hold for every [[grid]]; the lists within one are multiplied out."""
+    """Top-level keys hold for every [[grid]]; the lists within one are multiplied out, but for
+    the settings whose one value is a list."""
     grids = document.pop("grid", [{}])
     if not isinstance(grids, list) or not all(isinstance(grid, dict) for grid in grids):
         raise AcvaeError("write each grid's header as [[grid]]")
     combinations: list[dict[str, Any]] = []
     for grid in grids:
         axes = {
-            key: value if isinstance(value, list) and key not in LIST_SETTINGS else [value]
+            key: value
+            if isinstance(value, list) and key.replace("-", "_") not in LISTS
+            else [value]
             for key, value in (document | grid).items()
         }
         if not axes:

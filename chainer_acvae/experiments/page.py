@@ -21,8 +21,9 @@ SAME_NETWORKS: dict[str, dict[str, Any]] = {
     "Moyer's bound, partial, λ = 1": {"method": "invariant", **WANGS_NETWORKS},
 }
 
+TITLE = "# Which of the papers' claims hold"
 PAGE = """\
-# Which of the papers' claims hold
+{title}
 
 {tally} {coverage}
 
@@ -105,6 +106,7 @@ def render(results: Sequence[Result]) -> str:
     missing = [job.name for job in planned if (job.name, job.config.epochs) not in done]
     audited = [result for result in results if "sampled_accuracy" in result.figures]
     return PAGE.format(
+        title=TITLE,
         tally=f"Of {counts.total()} checks, **{counts['holds']} hold, {counts['fails']} fail** "
         f"and {counts['not run']} are not run.",
         coverage=f"{len(planned) - len(missing)} of the {len(planned)} planned runs are in.",
@@ -120,13 +122,13 @@ def render(results: Sequence[Result]) -> str:
     )
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
 
 
 def _claims(judged: Iterable[Claim]) -> str:
     rows = ([*claim[:4], f"**{claim.verdict}**"] for claim in judged)
-    return _table(["Claim", "Holds if", "Paper", "Ours", "Verdict"], rows)
+    return table(["Claim", "Holds if", "Paper", "Ours", "Verdict"], rows)
 
 
 def _strict(results: Sequence[Result]) -> str:
@@ -148,7 +150,7 @@ def _strict(results: Sequence[Result]) -> str:
         absent = "as sampled" if deterministic and any(figures) else "not run"
         cells = [f"{each:.3f}".removesuffix(" ± 0.000") if each else absent for each in figures]
         rows.append([claims.moyer_label(experiment), *cells])
-    return _table(["", *columns], rows)
+    return table(["", *columns], rows)
 
 
 def _compared(audited: Sequence[Result]) -> str:
@@ -164,7 +166,7 @@ def _compared(audited: Sequence[Result]) -> str:
         [label, *(f"{Measure(audited, name, **run):{form}}" for name, form in columns.values())]
         for label, run in SAME_NETWORKS.items()
     )
-    return _table(["Censoring", *columns], rows)
+    return table(["Censoring", *columns], rows)
 
 
 def _understated(audited: Sequence[Result]) -> str:

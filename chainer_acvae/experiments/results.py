@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from chainer_acvae import methods
-from chainer_acvae.core import SETTINGS, AcvaeError, Config, refusing, storage
+from chainer_acvae.core import READING, SETTINGS, AcvaeError, Config, refusing, storage
 from chainer_acvae.training.folder import RunFolder, run_name
 from chainer_acvae.training.metrics import METRICS
 
@@ -26,7 +26,10 @@ ENVIRONMENT = ("chainer_acvae", "python", "chainer", "numpy", "blas", "blas_kern
 SCORES = sorted(METRICS, key=lambda name: name.startswith("prediction"))  # in the released order
 LATER = ("simd", "arithmetic", "data_sha256")  # optional, and last, so that no column moves
 LABELS = ("weights_sha256", *ENVIRONMENT, *LATER)
-COLUMNS = (*SETTINGS, *SCORES, *AUDIT, "weights_sha256", *ENVIRONMENT, "format_version", *LATER)
+COLUMNS = (
+    *(name for name in SETTINGS if name not in READING),
+    *(*SCORES, *AUDIT, "weights_sha256", *ENVIRONMENT, "format_version", *LATER, *READING),
+)
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -76,6 +79,13 @@ def read_table(path: Path) -> list[Result]:
             return [_from_row(path, row) for row in csv.DictReader(file) if any(row.values())]
 
 
+def is_our_table(path: Path) -> bool:
+    """By its header. One to which the user has added a column is theirs."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        header = {name.strip('"\r\n') for name in file.readline(2**16).split(",")}
+    return {"format_version", "weights_sha256"} <= header <= set(COLUMNS)
+
+
 def _to_cell(value: Any) -> str:
     if isinstance(value, str):
         # A column's name must not become a formula in a spreadsheet.
@@ -104,7 +114,7 @@ def _read_run(path: Path) -> Result | None:
     manifest, last = folder.read_manifest(), folder.read_log()[-1]
     if last["epoch"] != manifest.config.epochs:
         return None
-    figures = {name: last[name] for name in METRICS if name in last}
+    figures = {name: last[name] for name in METRICS if last.get(name) is not None}
     if audit := folder.read_audit():
         figures |= _audit_figures(audit)
     labels = {name: value for name, value in manifest.environment.items() if name in LABELS}

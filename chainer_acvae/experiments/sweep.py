@@ -1,5 +1,6 @@
 """Runs a list of jobs, each in its own folder."""
 
+import functools
 import os
 import queue
 import threading
@@ -7,11 +8,37 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from chainer_acvae.core import AcvaeError
+from chainer_acvae import data
+from chainer_acvae.core import READING, SHIPPED_DATA, AcvaeError, Config
 from chainer_acvae.experiments.grid import Job
 from chainer_acvae.experiments.worker import run_in_process
+from chainer_acvae.training.folder import RunFolder
 
 Slot: TypeAlias = Callable[[Job, Path], None]  # finishes one job at a time, or raises
+DATA_SETTINGS = (
+    *("data", "test_data", "nuisance", "target", "ignore", "kinds", "missing", *READING),
+    *("validation", "seed", "dtype"),
+)
+
+
+def refuse_changed_data(jobs: Sequence[Job], out: Path) -> None:
+    """Runs on a file's old rows must not be listed with runs on its new ones."""
+    digest = functools.cache(lambda config: data.load(config).sha256())
+    for job in jobs:
+        folder, config = RunFolder(out / job.name), job.config
+        # A cluster's workers may have a file that this machine has not.
+        if config.data in SHIPPED_DATA or not (folder.has_results() and Path(config.data).exists()):
+            continue
+        try:
+            trained_on = folder.read_manifest().data_sha256
+        except AcvaeError:
+            continue  # the run itself will name any damage
+        if trained_on != digest(Config(**{name: getattr(config, name) for name in DATA_SETTINGS})):
+            files = " or ".join(filter(None, [config.data, config.test_data]))
+            raise AcvaeError(
+                f"{files} has changed since {folder.path} was trained on it: "
+                "restore the data, or choose another --out"
+            )
 
 
 def local_slots(workers: int | None, devices: list[str]) -> list[Slot]:

@@ -16,7 +16,8 @@ from chainer_acvae.core.compat import cuda
 from chainer_acvae.core.processes import start_module
 from chainer_acvae.experiments.grid import Job
 from chainer_acvae.experiments.single import train_and_draw
-from chainer_acvae.training.folder import RunFolder
+from chainer_acvae.training.environment import ACCELERATE_THREADS
+from chainer_acvae.training.folder import AUDIT_FILES, RunFolder
 from chainer_acvae.training.loop import Observer, Record
 
 
@@ -25,7 +26,8 @@ def is_finished(job: Job, path: Path) -> bool:
     folder = RunFolder(path)
     try:
         config, last = folder.read_manifest().config, folder.read_log()[-1]
-        if job.audit and not folder.read_audit():
+        drawn = all((path / name).exists() for name in AUDIT_FILES)
+        if job.audit and not (drawn and folder.read_audit()):
             return False
     except (AcvaeError, OSError, KeyError):
         return False  # the run itself will name any damage
@@ -37,7 +39,7 @@ def run_in_process(job: Job, path: Path, seconds: float = math.inf) -> None:
     """Start or resume the job. It pauses at the first epoch's end after `seconds`."""
     request = json.dumps([job.config.to_json(), job.audit, str(path), seconds])
     threads = str(job.config.threads)
-    limits = {"OPENBLAS_NUM_THREADS": threads, "OMP_NUM_THREADS": threads}
+    limits = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", ACCELERATE_THREADS), threads)
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
     with start_module(__name__, [request], limits, text=True, **pipes) as child:
         assert child.stderr
@@ -75,12 +77,19 @@ def _work(config: Config, audit: bool, out: str, seconds: float) -> None:
 
 
 def _exit_with_parent() -> None:
-    os.read(0, 1)  # returns when the parent's end of the pipe closes
-    os._exit(1)
+    # On Windows a read that waits on standard input itself blocks SciPy's libraries from loading.
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def wait() -> None:
+        os.read(pipe, 1)  # returns when the parent's end closes
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _exit_with_parent()
     settings, *rest = json.loads(sys.argv[1])
     try:
         with contextlib.suppress(_Paused):

@@ -40,7 +40,7 @@ def sample_figure(model: Model, seed: int = 0) -> Figure:
 
 def curves(history: list[dict[str, Any]], held_out: str) -> Figure:
     titles = {"train_loss": "training loss"} | {n: full for n, (_, full, _) in METRICS.items()}
-    names = [name for name in titles if name in history[-1]]
+    names = [name for name in titles if history[-1].get(name) is not None]
     figure = Figure((3.2 * len(names), 3.1), layout="constrained")
     epochs = [record["epoch"] for record in history]
     for axes, name in zip(figure.subplots(1, len(names)), names, strict=True):

@@ -8,6 +8,7 @@ import numpy as np
 from chainer_acvae import methods
 from chainer_acvae.core import AcvaeError, Config, chainer, refusing, storage
 from chainer_acvae.core.devices import gpu_problem, resolve_device
+from chainer_acvae.core.python_words import python_errors
 from chainer_acvae.data import Schema
 from chainer_acvae.inference.fitted import Fitted
 
@@ -38,6 +39,7 @@ class Model(Fitted):
     # These four take arrays or DataFrames in the user's own units and labels. They import
     # `serving` late, because pandas and Arrow would delay the first step of training.
 
+    @python_errors()
     def encode(self, x: Any, s: Any = None, *, mean: bool = False, seed: int = 0) -> np.ndarray:
         """A sampled code per row; with `mean`, the posterior mean, which leaks more.
 
@@ -47,12 +49,14 @@ class Model(Fitted):
 
         return serving.all_codes(self, serving.arrays_of(self, x, s), mean, seed)
 
+    @python_errors()
     def decode(self, z: Any, s: Any = None) -> Any:
         """What each code stands for under `s`: a DataFrame, or a row of pixels in 0..1."""
         from chainer_acvae.inference import serving
 
         return serving.decoded(self, z, s)
 
+    @python_errors()
     def transfer(self, x: Any, s: Any = None, *, to: Any, mean: bool = False, seed: int = 0) -> Any:
         """The rows as they would be under the nuisance value `to`, in the form of `x`."""
         from chainer_acvae.inference import serving
@@ -61,6 +65,7 @@ class Model(Fitted):
         swap = serving.Swap(self, to, len(arrays.x), "to")
         return swap.like(serving.all_codes(self, arrays, mean, seed), arrays)
 
+    @python_errors()
     def predict(self, x: Any, s: Any = None, *, mean: bool = False, seed: int = 0) -> np.ndarray:
         """A supervised method's likeliest label, or expected value, for each row."""
         from chainer_acvae.inference import serving

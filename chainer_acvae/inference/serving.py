@@ -11,8 +11,10 @@ import pandas as pd
 import pyarrow as pa
 import scipy.special
 
-from chainer_acvae.core import AcvaeError, counted, stream
+from chainer_acvae.core import AcvaeError, counted, items, listed, stream
+from chainer_acvae.core.python_words import in_python
 from chainer_acvae.data.prepare import convert, notes
+from chainer_acvae.data.prepare.extremes import Strays
 from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of
 from chainer_acvae.data.readers.table import Table, column_names
 from chainer_acvae.inference.fitted import Fitted
@@ -22,18 +24,31 @@ class Encoding:
     """The codes of a source's rows, in order. The chunks do not change the noise."""
 
     def __init__(
-        self, model: Fitted, source: Table | Arrays, mean: bool, seed: int, keep: Sequence[str] = ()
+        self,
+        model: Fitted,
+        source: Table | Arrays,
+        mean: bool,
+        seed: int,
+        keep: Sequence[str] = (),
+        na_values: Sequence[str] | None = None,
     ) -> None:
         if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
             raise AcvaeError(f"seed must be a whole number, 0 or more, not {seed!r}")
         self.model, self.source, self.rows = model, source, 0
         self._seed, self._blank_rows = None if mean else int(seed), 0
         self._filled: Counter[str] = Counter()
-        self._pixels, self.table = _opened(model, source)
+        self._strays, self._lost = Strays(model.schema.stored_features), set[str]()
+        self._pixels, table = _opened(model, source)
+        absent = items(model.config.na_values if na_values is None else na_values)
+        self.table = dataclasses.replace(table, absent=tuple(absent))
         self._nuisance = [model.schema.nuisance] if model.method.encoder_takes_s else []
         self.table.require(column.name for column in model.schema.features)
         if self._nuisance and model.schema.nuisance.name not in self.table.columns:
             needs = "this encoder (--cond full) also needs the nuisance"
+            if isinstance(source, Arrays) and (
+                flaw := source.flaws.get(model.schema.nuisance.name)
+            ):
+                raise AcvaeError(f"{needs}: {flaw}")
             if isinstance(source, Arrays) and not isinstance(source.x, pd.DataFrame):
                 raise AcvaeError(f"{needs}, as s")
             self.table.require([model.schema.nuisance.name], preface=f"{needs}, s: ")
@@ -44,12 +59,23 @@ class Encoding:
         columns = [*features, *self._nuisance]
         noise = None
         names = [column.name for column in columns] + self._keep
-        for chunk in self.table.chunks(names or self.table.columns):
+        verbatim = frozenset([*self._keep, *(c.name for c in columns if c.categories)])
+        table = dataclasses.replace(self.table, verbatim=verbatim)
+        for chunk in table.chunks(names or table.columns):
+            kept = {name: chunk[name].as_given() for name in self._keep}
+            for column in (column for column in features if column.lost):
+                given, chunk[column.name] = (
+                    chunk[column.name],
+                    chunk[column.name].without(column.lost),
+                )
+                if (given.missing != chunk[column.name].missing).any():
+                    self._lost.add(column.name)
             self._filled += Counter({c.name: int(chunk[c.name].missing.sum()) for c in columns})
             numbers = next(iter(chunk.values())).rows
             size = len(numbers)
             if self._pixels is None:
                 x = convert.stored_rows(features, chunk, dtype)
+                self._strays.look(x, chunk)
             else:
                 x = self._pixels[self.rows : self.rows + size]
             s = convert.stored_rows(self._nuisance, chunk, dtype) if self._nuisance else None
@@ -58,7 +84,6 @@ class Encoding:
                 noise = None if self._seed is None else _noise_for(x[0], self._seed)
             self.rows += size
             self._blank_rows = int(numbers[-1] - first_number) + 1 - self.rows
-            kept = {name: chunk[name].as_given() for name in self._keep}
             yield self.model.drawn_codes(x, s, noise), kept
 
     def notes(self) -> list[str]:
@@ -67,6 +92,10 @@ class Encoding:
         if self._blank_rows:
             skipped = counted(self._blank_rows, "blank row")
             told.append(f"Skipped {skipped} between others, so match results by a --keep column.")
+        if self._lost:
+            cause = "which training saw only in rows that it dropped"
+            told.append(f"Took some labels of {listed(sorted(self._lost))}, {cause}, as missing.")
+        told += self._strays.notes()
         return told + ([notes.filled(self._filled)] if self._filled else [])
 
 
@@ -102,7 +131,7 @@ def all_codes(model: Fitted, source: Arrays, mean: bool, seed: int) -> np.ndarra
     encoding = Encoding(model, source, mean, seed)
     codes = np.concatenate([z for z, _ in encoding])
     for note in encoding.notes():
-        warnings.warn(note, stacklevel=3)
+        warnings.warn(in_python(note), stacklevel=4)
     return codes
 
 

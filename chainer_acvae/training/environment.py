@@ -16,11 +16,19 @@ from chainer_acvae.core.streams import RELEASED_STREAMS, fingerprint
 
 # All that the portable arithmetic depends on, as it was for the runs that do not record it.
 ESSENTIALS = {"arithmetic": "chainer", "random_streams": RELEASED_STREAMS}
+ACCELERATE_THREADS = "VECLIB_MAXIMUM_THREADS"
+THREADS_IGNORED = (
+    "--threads does nothing with this NumPy's BLAS, and is not recorded. For Apple's Accelerate, "
+    f"set {ACCELERATE_THREADS} before starting."
+)
 
 
 def resolve(config: Config) -> Config:
     """The configuration with the device and thread count that it gets on this machine."""
-    threads = config.threads or _blas().get("num_threads", 1)
+    threads = config.threads or _blas().get("num_threads") or os.cpu_count()
+    if config.engine != "portable" and not _blas():
+        asked = os.environ.get(ACCELERATE_THREADS, "")
+        threads = int(asked) or None if asked.isdecimal() else None
     return config.replace(device=resolve_device(config.device), threads=threads)
 
 
@@ -74,7 +82,9 @@ def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
 
 
 def _blas() -> dict[str, Any]:
-    """NumPy's BLAS; SciPy may have loaded a second one."""
+    """NumPy's BLAS, if its threads can be set; SciPy may have loaded a second one."""
+    if "accelerate" in np.show_config(mode="dicts")["Build Dependencies"]["blas"]["name"]:
+        return {}
     libraries = [library for library in threadpool_info() if library["user_api"] == "blas"]
     return max(libraries, key=lambda library: "numpy" in library["filepath"], default={})
 

@@ -5,6 +5,7 @@ metrics are copies from it, so a resumed run can always write them again.
 """
 
 import contextlib
+import errno
 import hashlib
 import json
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ from chainer_acvae.core import WEIGHTS, AcvaeError, Config, flag, refusing, stor
 from chainer_acvae.training.loop import Record, Training
 
 RESULTS = ("snapshot.h5", "model.h5", "log.jsonl", "metrics.json")
+AUDIT_FILES = ("audit.json", "leakage.png", "tsne.png")
+NO_LOCKS = errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP
 
 
 def run_name(config: Config) -> str:
@@ -53,6 +56,16 @@ class Manifest:
         return [name for name, _ in groupby(place.get("arithmetic", "chainer") for place in places)]
 
 
+def _acquired(path: Path) -> Any:
+    """The system frees its own lock however the holder dies. Without one, a file stands for it."""
+    try:
+        return filelock.FileLock(path).acquire(blocking=False)
+    except (OSError, NotImplementedError) as error:
+        if getattr(error, "errno", errno.ENOSYS) not in NO_LOCKS:
+            raise
+    return filelock.SoftFileLock(path.with_suffix(".held")).acquire(blocking=False)
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -65,12 +78,14 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """The system frees the lock when its holder dies, however that happens."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise AcvaeError(f"another process is training in {self.path}") from None
+            lock = _acquired(self.path / ".lock")
+        except filelock.Timeout as error:
+            raise AcvaeError(
+                f"another process is training in {self.path}; if none is, as when a job was "
+                f"killed on a file system without locks, delete {error.lock_file}"
+            ) from None
         except OSError as error:
             raise AcvaeError(f"cannot use {self.path} as a folder: {error.strerror}") from error
         with lock:
@@ -109,7 +124,7 @@ class RunFolder:
 
     def read_audit(self) -> dict[str, Any] | None:
         """audit.json, if there is one for the weights of the last epoch."""
-        path = self.path / "audit.json"
+        path = self.path / AUDIT_FILES[0]
         audit = storage.read_json(path) if path.is_file() else {}
         current = audit.get("weights_sha256") == self.read_log()[-1]["weights_sha256"]
         return audit if current else None

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from chainer_acvae import methods
+from chainer_acvae import interrupts, methods
 from chainer_acvae.core import AcvaeError, Config, chainer
 from chainer_acvae.data import Dataset
 from chainer_acvae.inference.model import Model
@@ -24,6 +24,8 @@ class Observer(chainer.training.Extension):
     """An extension of the Trainer that is also told what precedes it. This one says nothing."""
 
     def note(self, message: str) -> None: ...
+
+    def reading(self, file: str, number: int, rows: int) -> None: ...
 
     def begin(self, training: "Training", folder: Path) -> None: ...
 
@@ -69,6 +71,7 @@ class Training:
         with (
             threadpool_limits(self.config.threads, "blas"),
             chainer.using_device(self.method.device),
+            interrupts.never_lost(),
             np.errstate(all="ignore"),  # a real overflow shows in the record
         ):
             trainer.run(show_loop_exception_msg=False)
@@ -88,7 +91,7 @@ class Training:
         epoch, weights = self.updater.epoch, self.method.networks.weights()
         losses = {f"train_{name}": value for name, value in self.updater.take_losses().items()}
         figures = self._evaluate() | losses
-        broken = [name for name in (*losses, *figures) if not math.isfinite(figures[name])]
+        broken = [name for name in (*losses, *figures) if not math.isfinite(figures[name] or 0)]
         broken += [name for name, array in weights.items() if not np.isfinite(array).all()]
         if broken:
             raise Diverged(f"{broken[0]} turned non-finite in epoch {epoch}")

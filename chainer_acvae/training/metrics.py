@@ -1,7 +1,9 @@
 """The ELBO and the co-trained adversary's score, on sampled codes of held-out rows."""
 
-import math
 from collections import defaultdict
+from typing import Any
+
+import numpy as np
 
 from chainer_acvae.core import Array, stream
 from chainer_acvae.core.statistics import STATISTICS, Statistics
@@ -30,7 +32,8 @@ class Evaluator:
         self._method, self._split = method, split
         self._on_device = DeviceSplit(method, split)
 
-    def __call__(self) -> dict[str, float]:
+    def __call__(self) -> dict[str, Any]:
+        """A score against a constant is undefined, and is None."""
         method, split = self._method, self._split
         statistics = STATISTICS[method.config.arithmetic]
         size = max(1, CODES_PER_BATCH // method.config.k)
@@ -39,15 +42,20 @@ class Evaluator:
             for batch in self._on_device.batches(size, stream(method.config.seed, "evaluation")):
                 for name, mean in _batch_means(method, batch, statistics).items():
                     totals[name] += mean.astype("float64") * len(batch.x)
-            metrics = {name: float(total) / len(split) for name, total in totals.items()}
+            metrics: dict[str, Any] = {
+                name: float(total) / len(split) for name, total in totals.items()
+            }
 
         for name, values in (("adversary", split.s), ("prediction", split.y)):
             if values is not None and f"{name}_squared_error" in metrics:
-                variance = statistics.variance(values) or math.inf
-                metrics[f"{name}_r2"] = 1 - metrics.pop(f"{name}_squared_error") / variance
+                error = metrics.pop(f"{name}_squared_error")
+                metrics[f"{name}_r2"] = (
+                    1 - error / statistics.variance(values) if np.ptp(values) else None
+                )
         # Wang Eq. 5. A poor adversary makes it negative; it is not clipped.
         entropy = method.layouts.s.blocks[0].kind.entropy(split.s, statistics)
-        metrics["mutual_information"] = entropy - metrics["adversary_cross_entropy"]
+        information = entropy - metrics["adversary_cross_entropy"]
+        metrics["mutual_information"] = information if np.ptp(split.s) else None
         if method.has_prior:
             # Wang Eq. 4: γ is 1 here, whatever was trained.
             metrics = {"elbo": -metrics["kl"] - metrics["nll"], **metrics}
@@ -69,3 +77,7 @@ def _batch_means(method: Method, batch: Batch, statistics: Statistics) -> dict[s
             score, value = layout.blocks[0].kind.score(observed, outputs.array, statistics)
             means[f"{name}_{score}"] = value
     return means
+
+
+def shown(name: str, value: float | None) -> str:
+    return "undefined" if value is None else format(value, METRICS[name][2])

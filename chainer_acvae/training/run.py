@@ -33,7 +33,9 @@ def run(
     config = environment.resolve(
         config.replace(device=resolve_device(config.device, observer.note))
     )
-    dataset = data.load(config)
+    if options.get("threads") not in (None, config.threads):
+        observer.note(environment.THREADS_IGNORED)
+    dataset = data.load(config, observer.reading)
     training = Training(config, dataset)
     manifest = Manifest(config, dataset.sha256(), environment.describe(config))
     with folder.locked():

@@ -18,7 +18,7 @@ SINGLE, HALF = 4e-6, 2e-2
 def quantities(case: Case, name: str) -> dict[str, float]:
     """The numbers by which a port is likely to multiply or divide once too often."""
     settings = case.settings
-    known = {key: settings[key] for key in ("lambda", "gamma", "k", "latent") if key in settings}
+    known = {key: n for key, n in settings.items() if key in ("lambda", "gamma", "k", "latent")}
     batch = name.partition("/")[0]
     given = [a for key, a in case.inputs.items() if key.startswith(f"{batch}/") and a.ndim == 2]
     if given:

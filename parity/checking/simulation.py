@@ -1,7 +1,7 @@
 """What a port with given mistakes would hand back, and how close an answer is to that."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -64,10 +64,10 @@ class Simulator:
     def __init__(self, case: Case) -> None:
         sizes = [tensor.nbytes + 200 for tensor in case.expected.values()]
         self.case = case
-        self.trace = functools.lru_cache(int(2 + CACHE_BYTES / sum(sizes)))(
+        self.trace: Callable[..., Tensors] = functools.lru_cache(int(2 + CACHE_BYTES / sum(sizes)))(
             functools.partial(simulate, case)
         )
-        self.tensor = functools.lru_cache(int(CACHE_BYTES / max(sizes)))(
+        self.tensor: Callable[..., Array] = functools.lru_cache(int(CACHE_BYTES / max(sizes)))(
             functools.partial(simulate_one, case)
         )
 

@@ -15,7 +15,7 @@ from chainer_acvae import AcvaeError
 from chainer_acvae import data as datasets
 from chainer_acvae.core.config import Config
 from chainer_acvae.data import limits
-from chainer_acvae.data.readers import delimited
+from chainer_acvae.data.readers import files, text_rows
 from chainer_acvae.nn.layout import Layout
 
 
@@ -68,7 +68,8 @@ def test_parquet_and_gzip_give_the_clean_result(people, load):
 
 def test_rows_keep_their_numbers_across_blocks(people, load, monkeypatch):
     clean = load(people)
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 256)
+    monkeypatch.setattr(text_rows, "LINE_BYTES", 256)
+    monkeypatch.setattr(text_rows, "BLOCK_BYTES_PER_COLUMN", 1)
     assert load("Title\n" + with_line(text(people), 30, "")).sha256() == clean.sha256()
     with pytest.raises(AcvaeError, match="row 52: 'height' is 'x'"):
         load("Title\n" + with_line(text(people), 50, "1,x,red,no,1,west,>50K"))
@@ -85,7 +86,7 @@ def test_any_text_comes_back_as_the_csv_module_wrote_it(tmp_path_factory, cells,
         csv.writer(file, delimiter=separator).writerows(
             [("n", "text", "m"), *((1, c, 2) for c in cells)]
         )
-    (chunk,) = delimited.open_delimited(path).chunks(["text"])
+    (chunk,) = files.open_file(path, Config()).chunks(["text"])
     assert chunk["text"].as_given().to_pylist() == [cell.strip() for cell in cells]
 
 

@@ -5,13 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from chainer_acvae.data.limits import MAX_MAGNITUDE
+from chainer_acvae.data.prepare.extremes import Strays
 from chainer_acvae.data.readers.cells import Cells
 from chainer_acvae.data.readers.table import Rows
 from chainer_acvae.data.schema import Column, Schema, Split
 from chainer_acvae.nn import KINDS
 
 
-def splits(schema: Schema, parts: list[Rows], dtype: str) -> list[Split]:
+def splits(
+    schema: Schema, parts: list[Rows], dtype: str, strays: Strays | None = None
+) -> list[Split]:
     """Converts parts of one table in one pass, straight into their final arrays."""
     groups = [schema.stored_features, [schema.nuisance], [schema.target] if schema.target else []]
     rows = Rows(parts[0].table, np.any([part.chosen for part in parts], axis=0))
@@ -21,6 +24,8 @@ def splits(schema: Schema, parts: list[Rows], dtype: str) -> list[Split]:
     for chunk in rows.chunks([column.name for group in groups for column in group]):
         size = len(chunk[schema.nuisance.name])
         blocks = [stored_rows(group, chunk, dtype) for group in groups]
+        if strays:
+            strays.look(blocks[0], chunk)
         for number, mask in enumerate(masks):
             chosen = mask[start : start + size]
             for array, block in zip(arrays[number], blocks, strict=True):
@@ -40,11 +45,11 @@ def stored_rows(columns: Sequence[Column], chunk: Mapping[str, Cells], dtype: st
 def stored(column: Column, cells: Cells) -> np.ndarray:
     """In float64, with `column.fill` for each missing cell."""
     if column.categories:
-        values = cells.category_numbers(column.categories)
+        values = cells.category_numbers(column.categories, column.lost)
     else:
         values, kind = (cells.finite_numbers() - column.mean) / column.scale, KINDS[column.kind]
         low, high = kind.bounds
-        if (outside := (values < low) | (values > high)).any():
+        if not column.continuous and (outside := (values < low) | (values > high)).any():
             problem = f"but this {kind.label} column takes numbers in {low}..{high}"
             raise cells.error(outside.argmax(), problem)
         if (wild := np.abs(values) > MAX_MAGNITUDE).any():
@@ -56,6 +61,8 @@ def restored(column: Column, values: np.ndarray) -> np.ndarray:
     """Numbers in the user's units, or the likeliest labels."""
     if column.categories:
         return _typed(column.categories)[np.rint(values).astype(int)]
+    if column.constant:  # the decoder only ever comes near it
+        values = np.full(len(values), column.fill)
     return values.astype("float64") * column.scale + column.mean
 
 

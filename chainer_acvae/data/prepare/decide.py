@@ -17,6 +17,7 @@ NUMBER_LIKE = re.compile(  # also with a currency, a short unit, thousands or an
 )
 WITH_UNIT = re.compile(r"[\d.,]+[^\d\s]{1,3}")  # 75kg; but a few such, as 1st and 2nd, are labels
 IDENTIFIER_NAME = re.compile(r"((^|[\W_])(?i:id)|[a-z]I[dD])$")
+UNNAMED = re.compile(r"column \d+|Unnamed: \d+|\.\.\.\d+")  # as we, pandas and readr call one
 
 
 def refuse_hopeless(source: str, surveys: list[Survey], gaps: Gaps) -> None:
@@ -33,9 +34,14 @@ def refuse_hopeless(source: str, surveys: list[Survey], gaps: Gaps) -> None:
 
 def column(seen: Survey) -> Column:
     """Means, scales and fills are fitted later."""
-    labels = sorted(seen.first_rows, key=_natural_order)
+    labels = sorted(seen.first_rows, key=str if seen.too_many else _natural_order)
     if len(labels) == 1 and seen.role != "feature":
-        raise _error(seen, f"has one value, {quoted(labels[0])}; a {seen.role} needs two or more")
+        cause = (
+            f": every row of {listed(seen.lost)} was dropped for a missing value, "
+            "and --missing fill keeps such rows"
+        )
+        problem = f"has one value, {quoted(labels[0])}; a {seen.role} needs two or more"
+        raise _error(seen, problem + cause * bool(seen.lost))
     if seen.is_text:
         _check_text(seen)
     elif not seen.kind and _is_numbering(seen):
@@ -52,7 +58,7 @@ def column(seen: Survey) -> Column:
             return Column(seen.name, kind)
         if len(labels) != 2:
             raise _error(seen, "cannot be bernoulli: that takes two values, or numbers in 0..1")
-    return Column(seen.name, kind, tuple(labels))
+    return Column(seen.name, kind, tuple(labels), lost=seen.lost)
 
 
 def _fitting_kind(seen: Survey, labels: list[str]) -> str:
@@ -65,6 +71,13 @@ def _fitting_kind(seen: Survey, labels: list[str]) -> str:
     if seen.whole and seen.role != "feature" and len(labels) <= MAX_NUMBERED_CLASSES:
         return "categorical"
     return "gaussian"
+
+
+def names_the_rows(seen: Survey) -> bool:
+    """R's row names or pandas' index, where as a feature it would be refused for identifiers."""
+    if seen.role != "feature" or seen.kind or not UNNAMED.fullmatch(seen.name):
+        return False
+    return seen.distinct if seen.is_text else _is_numbering(seen)
 
 
 def _is_numbering(seen: Survey) -> bool:

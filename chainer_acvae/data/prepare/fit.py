@@ -1,6 +1,7 @@
 """The means, scales and commonest categories of the training rows."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -34,4 +35,5 @@ def _fit(column: Column, summaries: np.ndarray) -> Column:
     mean = float((shares * means).sum())
     deviation = float(np.sqrt((shares * (variances + (means - mean) ** 2)).sum()))
     constant = float(lows[0]) if lows.min() == highs.max() else None
-    return replace(column, **KINDS[column.kind].scaling(mean, deviation, constant))
+    scaling: Any = KINDS[column.kind].scaling(mean, deviation, constant)
+    return replace(column, constant=constant is not None, **scaling)

@@ -7,12 +7,14 @@ from chainer_acvae.core import counted, listed
 from chainer_acvae.data.prepare.survey import Gaps, Survey
 from chainer_acvae.data.readers.cells import spelling
 from chainer_acvae.data.readers.table import Table
-from chainer_acvae.data.schema import Schema
+from chainer_acvae.data.schema import Schema, Split
 from chainer_acvae.nn import CATEGORICAL, KINDS
 
 
 def missing(table: Table, gaps: Gaps, surveys: list[Survey]) -> Iterator[str]:
     yield from table.notes
+    if table.doubt:
+        yield f"Warning: the first row of {table.name} was taken for names. {table.doubt}."
     if gaps.dropped:
         could_fill = any(s.role == "feature" and s.name in gaps.dropped for s in surveys)
         yield (
@@ -35,18 +37,14 @@ def filled(counts: Counter[str]) -> str:
     )
 
 
-def decisions(schema: Schema, surveys: list[Survey]) -> Iterator[str]:
-    by_name = {survey.name: survey for survey in surveys}
+def decisions(schema: Schema) -> Iterator[str]:
     for role, column in (("Nuisance", schema.nuisance), ("Target", schema.target)):
         if column and column.categories:
             yield f"{role}: {column.name}, categorical ({listed(column.categories)})."
         elif column:
-            seen = by_name[column.name]
-            may_be_classes = not seen.kind and seen.whole and not seen.too_many
-            hint = f" If its numbers name groups, give --kind {column.name}=categorical."
             yield (
                 f"{role}: {column.name}, continuous (mean {column.mean:.4g}, standard deviation "
-                f"{column.scale:.4g}).{hint if may_be_classes else ''}"
+                f"{column.scale:.4g})."
             )
     for kind in KINDS.values():
         names = [
@@ -56,7 +54,18 @@ def decisions(schema: Schema, surveys: list[Survey]) -> Iterator[str]:
         ]
         if names:
             yield f"{counted(len(names), kind.label + ' column')}: {listed(names, 30)}."
+    if constant := [column.name for column in schema.features if column.constant]:
+        yield f"Constant in the training rows, and so when decoded: {listed(constant)}."
     for column in filter(None, (schema.nuisance, schema.target, *schema.features)):
         spellings = Counter(map(spelling, column.categories))
         if alike := [label for label in column.categories if spellings[spelling(label)] > 1]:
             yield f"Warning: in {column.name}, these are different categories: {listed(alike)}."
+
+
+def held_out(schema: Schema, rows: Split) -> Iterator[str]:
+    for column, values in (schema.nuisance, rows.s), (schema.target, rows.y):
+        if column and values is not None and len(values) and values.min() == values.max():
+            yield (
+                f"Warning: {column.name} has one value in the held-out rows, so R2 and mutual "
+                "information are undefined there, and other scores say little."
+            )

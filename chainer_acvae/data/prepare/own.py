@@ -1,12 +1,15 @@
 """A user's own tables or arrays, as a Dataset."""
 
 import dataclasses
+import fnmatch
 
-from chainer_acvae.core import AcvaeError, Config
+from chainer_acvae.core import AcvaeError, Config, items
 from chainer_acvae.data.prepare import tables
 from chainer_acvae.data.readers.arrays import Arrays, table_of
 from chainer_acvae.data.readers.table import Rows, Table
 from chainer_acvae.data.schema import Dataset, Split
+
+NOT_IMAGES = "If they are signals, give --kind 'x*=gaussian'."
 
 
 def load(
@@ -24,9 +27,17 @@ def load(
     nuisance = config.nuisance or ("label" if list(data.vectors) == ["label"] else "s")
     target = config.target or ("y" if "y" in data.vectors and nuisance != "y" else None)
     config = config.replace(nuisance=nuisance, target=target)
+    flaw = data.flaws.get("y") if not target and nuisance != "y" else None
     data = _with_only(data, nuisance, target)
-    test = test and _with_only(test, nuisance, target)
-    if data.holds_images():
+    dataset = _arrays(data, test and _with_only(test, nuisance, target), config, hold_out)
+    notes = [f"There is no target. {flaw}."] if flaw else []
+    return dataclasses.replace(dataset, notes=(*notes, *dataset.notes))
+
+
+def _arrays(data: Arrays, test: Arrays | None, config: Config, hold_out: bool) -> Dataset:
+    patterns = items(given.rpartition("=")[0] for given in config.kinds)
+    kinds_of_x = [pattern for pattern in patterns if not fnmatch.filter(data.vectors, pattern)]
+    if data.holds_images() and not kinds_of_x:
         return _images(data, test, config, hold_out)
     if test and test.width != data.width:
         raise AcvaeError(f"x has {test.width} columns in {test.name}, {data.width} in {data.name}")
@@ -35,6 +46,8 @@ def load(
 
 def _with_only(arrays: Arrays, *names: str | None) -> Arrays:
     for name in filter(None, names):
+        if name in arrays.flaws:
+            raise AcvaeError(arrays.flaws[name])
         if name not in arrays.vectors:
             raise AcvaeError(
                 f"{arrays.name} has no array {name!r} with a value for each row of x; "
@@ -60,5 +73,5 @@ def _images(data: Arrays, test: Arrays | None, config: Config, hold_out: bool) -
         dataclasses.replace(labelled.schema, image_shape=shape),
         with_pixels(labelled.train, data, train),
         with_pixels(labelled.test, test if test and not config.validation else data, held_out),
-        (*labelled.notes, f"Images of {shape[0]} x {shape[1]} Bernoulli pixels."),
+        (*labelled.notes, f"Images of {shape[0]} x {shape[1]} Bernoulli pixels. {NOT_IMAGES}"),
     )

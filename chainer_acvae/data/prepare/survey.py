@@ -1,13 +1,14 @@
 """The first pass over a table: which rows are complete, and what each column holds."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from chainer_acvae.core import AcvaeError, Config, listed, quoted
 from chainer_acvae.data.limits import MAX_CATEGORIES
+from chainer_acvae.data.prepare.extremes import End
 from chainer_acvae.data.readers.cells import Cells
 from chainer_acvae.data.readers.table import Table
 from chainer_acvae.nn import KINDS
@@ -27,6 +28,9 @@ class Survey:
         self.not_numbers: Cells | None = None
         self.count, self.low, self.high, self.whole = 0, np.inf, -np.inf, True
         self.distinct = self.rising = self._coded = False
+        self.ends = End(-1), End(1)
+        self.variety = 0.0  # the share of different values, among the first rows
+        self.in_dropped_rows: dict[str, None] = {}  # labels
 
     @property
     def is_text(self) -> bool:
@@ -38,33 +42,55 @@ class Survey:
 
     def add(self, cells: Cells, places: np.ndarray) -> None:
         """`places` numbers the cells' rows among all that are used."""
-        cells, places = cells.only(~cells.missing), places[~cells.missing]
+        present, distinct = ~cells.missing, np.empty(0)
+        cells, places = cells.only(present), places[present]
         if not len(cells):
             return
         self.source = cells.source
         if self.kind == "gaussian" or (self.kind != "categorical" and cells.numbers is not None):
-            self._add_numbers(cells.finite_numbers())
+            distinct = self._add_numbers(cells.finite_numbers(), cells.rows)
         elif self.not_numbers is None:
             self.not_numbers = cells
         if not self.too_many:
-            self._add_labels(cells, places)
+            self._add_labels(cells, places, distinct)
         self.count += len(cells)
 
-    def _add_numbers(self, numbers: np.ndarray) -> None:
-        self.low, self.high = min(self.low, numbers.min()), max(self.high, numbers.max())
-        self.whole = self.whole and bool((numbers == np.rint(numbers)).all())
-        if not self.count:
-            self.rising = bool((np.diff(numbers) > 0).all())
+    def add_dropped(self, cells: Cells) -> None:
+        if not self.too_many and len(self.in_dropped_rows) <= MAX_CATEGORIES:
+            self.in_dropped_rows |= dict.fromkeys(cells.labels(MAX_CATEGORIES)[1])
 
-    def _add_labels(self, cells: Cells, places: np.ndarray) -> None:
+    @property
+    def lost(self) -> tuple[str, ...]:
+        """The labels that only dropped rows have."""
+        return tuple(label for label in self.in_dropped_rows if label not in self.first_rows)
+
+    def _add_numbers(self, numbers: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        ordered = np.sort(numbers)
+        distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+        self.low, self.high = min(self.low, distinct[0]), max(self.high, distinct[-1])
+        self.whole = self.whole and bool((distinct == np.rint(distinct)).all())
+        if not self.count:
+            self.rising = bool((numbers[1:] > numbers[:-1]).all())
+        for end in self.ends:
+            end.add(distinct, numbers, rows)
+        return distinct
+
+    def _add_labels(self, cells: Cells, places: np.ndarray, numbers: np.ndarray) -> None:
+        """`numbers` are the different values, if the cells hold numbers."""
         self._coded = self._coded or cells.are_codes()
         most = MAX_CATEGORIES if self.holds_labels or self.role != "feature" else NUMBERS_REMEMBERED
-        codes, labels = cells.labels(3 * most)  # with room for 1 and 1.0, which are one label
-        firsts = np.unique(codes, return_index=True)[1]
-        for label, first in zip(labels, firsts, strict=False):
-            self.first_rows.setdefault(label, int(places[first]))
-        self.too_many = len(self.first_rows) > most or len(firsts) > len(labels)
-        self.distinct = not self.count and MIN_IDENTIFIERS <= len(firsts) == len(cells)
+        if len(numbers) > most == NUMBERS_REMEMBERED:  # so how they are written does not matter
+            self.first_rows |= dict.fromkeys(map(str, numbers[: most + 1].tolist()), 0)
+            self.too_many, different = True, len(numbers)
+        else:
+            codes, labels = cells.labels(3 * most)  # with room for 1 and 1.0, which are one label
+            firsts = np.unique(codes, return_index=True)[1]
+            for label, first in zip(labels, firsts, strict=False):
+                self.first_rows.setdefault(label, int(places[first]))
+            self.too_many = len(self.first_rows) > most or len(firsts) > len(labels)
+            different = len(firsts)
+        self.distinct = not self.count and MIN_IDENTIFIERS <= different == len(cells)
+        self.variety = self.variety or different / len(cells)
 
 
 class Gaps(NamedTuple):
@@ -78,6 +104,7 @@ def surveys_for(table: Table, config: Config) -> list[Survey]:
     if config.nuisance is None:
         raise AcvaeError(
             f"name the column to hide with --nuisance; {table.name} has {listed(table.columns)}"
+            + f". {table.doubt}" * bool(table.doubt)
         )
     if config.nuisance == config.target:
         raise AcvaeError(f"{quoted(config.target)} cannot be both the nuisance and the target")
@@ -105,20 +132,30 @@ def surveys_for(table: Table, config: Config) -> list[Survey]:
 
 
 def survey(
-    table: Table, names: list[str], required: list[str], surveys: Sequence[Survey] = ()
+    table: Table,
+    names: list[str],
+    required: list[str],
+    surveys: Sequence[Survey] = (),
+    enough: Callable[[Survey], bool] = lambda seen: False,
 ) -> Gaps:
     """Stops early if a column has too many labels, so that a long file is refused quickly."""
     masks, used = [], 0
     dropped: Counter[str] = Counter()
     filled: Counter[str] = Counter()
     for chunk in table.chunks(names):
-        usable = ~np.any([chunk[name].missing for name in required], axis=0)
-        dropped += Counter({name: int(chunk[name].missing.sum()) for name in required})
-        filled += Counter({name: int(chunk[name].missing[usable].sum()) for name in names})
+        gaps = {name: chunk[name].missing for name in names if chunk[name].missing.any()}
+        usable = np.ones(len(chunk[names[0]]), bool)
+        for name in filter(gaps.__contains__, required):
+            usable &= ~gaps[name]
+            dropped[name] += int(gaps[name].sum())
+        filled += Counter({name: int(gap[usable].sum()) for name, gap in gaps.items()})
+        places = used + np.arange(usable.sum())
         for each in surveys:
-            each.add(chunk[each.name].only(usable), used + np.arange(usable.sum()))
+            each.add(chunk[each.name].only(usable), places)
+            if len(places) < len(usable):
+                each.add_dropped(chunk[each.name].only(~usable))
         masks.append(usable)
-        used += int(usable.sum())
-        if any(each.too_many and each.holds_labels for each in surveys):
+        used += len(places)
+        if any((each.too_many and each.holds_labels) or enough(each) for each in surveys):
             break
     return Gaps(np.concatenate(masks), dropped, filled)

@@ -1,33 +1,63 @@
 """A table flows one way: read, survey, decide, split, fit, convert."""
 
-from chainer_acvae.core import AcvaeError, Config, counted
+import contextlib
+import ctypes
+import dataclasses
+
+import pyarrow as pa
+
+from chainer_acvae.core import SHIPPED_DATA, AcvaeError, Config, counted, items, listed
 from chainer_acvae.data.limits import MAX_FEATURES, MIN_ROWS
 from chainer_acvae.data.prepare import convert, decide, notes
+from chainer_acvae.data.prepare.doubts import doubts
+from chainer_acvae.data.prepare.extremes import Strays
 from chainer_acvae.data.prepare.fit import fitted
 from chainer_acvae.data.prepare.splits import choose_rows, rows_note
 from chainer_acvae.data.prepare.survey import survey, surveys_for
-from chainer_acvae.data.readers.table import Rows, Table
+from chainer_acvae.data.readers.table import Memory, Rows, Table
 from chainer_acvae.data.schema import Dataset, Schema
 
 
 def load(table: Table, test: Table | None, config: Config, hold_out: bool = True) -> Dataset:
-    dataset, _, _ = prepare(table, test, config, hold_out)
+    dataset = prepare(table, test, config, hold_out)[0]
+    _release_memory()
     if not dataset.schema.features:
         raise AcvaeError(f"{table.name} has no column left to learn from")
     return dataset
+
+
+def _release_memory() -> None:
+    """Allocators keep what reading has freed, and training's large arrays cannot reuse it."""
+    pa.default_memory_pool().release_unused()
+    with contextlib.suppress(OSError):  # only glibc has this
+        ctypes.CDLL("libc.so.6").malloc_trim(0)
 
 
 def prepare(
     table: Table, test: Table | None, config: Config, hold_out: bool
 ) -> tuple[Dataset, Rows, Rows]:
     """With the rows that train and those held out. For validation, `test` is not read."""
-    has_test_set, test = test is not None, None if config.validation else test
+    absent = tuple(items(config.na_values))
+    table = dataclasses.replace(table, absent=absent)
+    given_test = test and dataclasses.replace(test, absent=absent)
+    has_test_set, test = test is not None, None if config.validation else given_test
     surveys = surveys_for(table, config)
     names = [seen.name for seen in surveys]
     required = [s.name for s in surveys if config.missing == "drop" or s.role != "feature"]
+    verbatim = frozenset(
+        s.name for s in surveys if s.role != "feature" or s.kind not in (None, "gaussian")
+    )
+    table = dataclasses.replace(table, verbatim=verbatim, memory=Memory())
     if test:
-        test.require(names)
-    gaps = survey(table, names, required, surveys)
+        test = dataclasses.replace(test, verbatim=verbatim, memory=Memory())
+        test.require(name for name in names if not decide.UNNAMED.fullmatch(name))
+    gaps = survey(table, names, required, surveys, decide.names_the_rows)
+    if row_names := [seen.name for seen in surveys if decide.names_the_rows(seen)]:
+        note = f"Left out {listed(row_names)}, which has no name and labels the rows."
+        table = dataclasses.replace(table, notes=(*table.notes, note))
+        return prepare(
+            table, given_test, config.replace(ignore=(*config.ignore, *row_names)), hold_out
+        )
 
     decide.refuse_hopeless(table.name, surveys, gaps)
     told, usable = list(notes.missing(table, gaps, surveys)), gaps.usable
@@ -61,8 +91,14 @@ def prepare(
             f"and the limit is {MAX_FEATURES:,}"
         )
 
-    passes = [[train], [held_out]] if test else [[train, held_out]]
-    first, second = (part for rows in passes for part in convert.splits(schema, rows, config.dtype))
+    strays = Strays(schema.stored_features)
+    if test:
+        (first,) = convert.splits(schema, [train], config.dtype)
+        (second,) = convert.splits(schema, [held_out], config.dtype, strays)
+    else:
+        first, second = convert.splits(schema, [train, held_out], config.dtype)
     told += [rows_note(len(first), len(second), config, has_test_set)]
-    told += notes.decisions(schema, surveys)
+    told += notes.decisions(schema)
+    if config.data not in SHIPPED_DATA:  # which are read as the paper read them
+        told += [*doubts(surveys, columns), *strays.notes(), *notes.held_out(schema, second)]
     return Dataset(schema, first, second, tuple(told)), train, held_out

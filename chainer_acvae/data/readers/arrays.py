@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +13,13 @@ import pyarrow as pa
 from chainer_acvae.core import AcvaeError, refusing
 from chainer_acvae.core.compat import cuda
 from chainer_acvae.data.limits import check_size
-from chainer_acvae.data.readers.table import Table, column_names, numbered, rows_at_once
+from chainer_acvae.data.readers.table import (
+    Table,
+    column_names,
+    numbered,
+    rows_at_once,
+    two_columns,
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,7 @@ class Arrays:
     name: str
     x: np.ndarray | pd.DataFrame  # a DataFrame only if its columns have names
     vectors: Mapping[str, pd.Series]  # a value for each row of x, such as s and y
+    flaws: Mapping[str, str] = field(default_factory=dict)  # why a file's other arrays are not
 
     @classmethod
     def of(cls, name: str, x: Any, vectors: Mapping[str, Any]) -> "Arrays":
@@ -48,9 +55,13 @@ class Arrays:
     def table(self, names: Sequence[str] | None = None) -> Table:
         """x beside the vectors. `names` are for an array's columns; by default x0, x1, ..."""
         if isinstance(self.x, pd.DataFrame):
-            by_name = zip(column_names(self.x.columns), self.x.items(), strict=True)
-            columns = [(name, series) for name, (_, series) in by_name if name not in self.vectors]
-            return table_of(self.name, [*columns, *self.vectors.items()])
+            named: dict[str, pd.Series] = {}
+            for name, (_, series) in zip(column_names(self.x.columns), self.x.items(), strict=True):
+                if name in self.vectors:
+                    continue
+                if named.setdefault(name, series) is not series and not named[name].equals(series):
+                    raise two_columns(self.name, name)
+            return table_of(self.name, [*named.items(), *self.vectors.items()])
         names = [f"x{n}" for n in range(self.width)] if names is None else names
         if len(names) != self.width:
             raise AcvaeError(

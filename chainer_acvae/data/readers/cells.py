@@ -1,10 +1,11 @@
 """Part of one column, read as numbers or as labels."""
 
+import contextlib
 import re
 import unicodedata
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,21 +20,46 @@ NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity|nan))$"
 AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 
 
-@dataclass(frozen=True)
-class Cells:
-    raw: pa.Array
-    rows: np.ndarray  # for messages: each cell's row, counted from 1
-    column: str
+class Origin(NamedTuple):
     source: str
-    decimal: str | None
+    decimal: str | None = "."  # None if the file does not show which mark it uses
+    absent: tuple[str, ...] = ()  # the user's own spellings of a missing value
+
+
+class Cells:
+    def __init__(
+        self,
+        load: Callable[[], pa.Array],
+        rows: np.ndarray,
+        column: str,
+        origin: Origin,
+        parsed: np.ndarray | None = None,
+    ) -> None:
+        """`rows` count from 1. With `parsed`, from `numbers_of`, the text may never be loaded."""
+        self._load, self.rows, self.column, self._parsed = load, rows, column, parsed
+        self.origin, self.source, self.decimal = origin, origin.source, origin.decimal
+
+    @cached_property
+    def raw(self) -> pa.Array:
+        return self._load()
 
     def __len__(self) -> int:
-        return len(self.raw)
+        return len(self.rows)
 
     def only(self, chosen: np.ndarray) -> "Cells":
         if chosen.all():
             return self
-        return replace(self, raw=self.raw.filter(chosen), rows=self.rows[chosen])
+        parsed, load = None if self._parsed is None else self._parsed[chosen], self._load
+        return Cells(
+            lambda: load().filter(chosen), self.rows[chosen], self.column, self.origin, parsed
+        )
+
+    def without(self, labels: Sequence[str]) -> "Cells":
+        """With these labels taken for missing."""
+        codes, found = self.labels()
+        gone = np.isin(codes, [code for code, label in enumerate(found) if label in labels])
+        kept = pa.array(np.arange(len(self)), mask=gone)
+        return Cells(lambda: self.raw.take(kept), self.rows, self.column, self.origin)
 
     def error(self, index: int | np.integer, problem: str) -> AcvaeError:
         is_lone_value = len(self) == 1 and self.rows[index] == 1
@@ -45,12 +71,16 @@ class Cells:
 
     @cached_property
     def missing(self) -> np.ndarray:
+        if self._parsed is not None:
+            return np.isnan(self._parsed)
         return self._values.is_null().to_numpy(zero_copy_only=False)
 
     @cached_property
     def numbers(self) -> np.ndarray | None:
         """In float64, with NaN where a cell is missing; None if any cell is not a number."""
-        values = self._with_points()
+        if self._parsed is not None:
+            return self._parsed
+        values = self._with_points(self._values)
         try:
             pc.cast(values[:8], pa.float64(), safe=False)  # a cast is slow to fail
             return pc.cast(values, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
@@ -59,11 +89,13 @@ class Cells:
 
     def finite_numbers(self, advice: str = "") -> np.ndarray:
         """`numbers`, or an error that points at the first cell that is none."""
+        if self._parsed is not None:
+            return self._parsed
         if self.numbers is None:
-            is_number = pc.match_substring_regex(self._with_points(), NUMBER).fill_null(True)
+            is_number = pc.match_substring_regex(self._with_points(self._values), NUMBER)
             mark = "comma" if self.decimal == "," else "point"
             raise self.error(
-                pc.index(is_number, False).as_py(),
+                pc.index(is_number.fill_null(True), False).as_py(),
                 f"not a plain number (digits and a decimal {mark}, with no unit or thousands "
                 f"separator){advice}",
             )
@@ -91,7 +123,7 @@ class Cells:
         distinct = encoded.dictionary[:most].to_numpy(zero_copy_only=False)
         return encoded.indices.fill_null(-1).to_numpy(), [self._label(str(v)) for v in distinct]
 
-    def category_numbers(self, categories: Sequence[str]) -> np.ndarray:
+    def category_numbers(self, categories: Sequence[str], lost: Sequence[str] = ()) -> np.ndarray:
         """Each cell's place among the categories, even if it is spelt a little differently."""
         codes, labels = self.labels()
         exact = {label: number for number, label in enumerate(categories)}
@@ -101,16 +133,27 @@ class Cells:
             if label not in exact:
                 alike = [known for known in exact if spelling(known) == spelling(label)]
             if len(alike) != 1:
-                problem = f"a category that training did not see; {suggestion(label, categories)}"
-                raise self.error((codes == code).argmax(), problem)
+                raise self.error((codes == code).argmax(), self._unseen(label, categories, lost))
             numbers[code] = exact[alike[0]]
         return numbers[codes]
 
+    def _unseen(self, label: str, categories: Sequence[str], lost: Sequence[str]) -> str:
+        problem = "a category that training did not see"
+        if label in lost:
+            cause = "every row with it was dropped for a missing value"
+            return f"{problem}, as {cause}; train with --missing fill to keep such rows"
+        problem += f"; {suggestion(label, categories)}"
+        if all(isinstance(spelling(known), float) for known in (label, *categories)):
+            option = quoted(f"{self.column}=gaussian")
+            problem += f". If these are counts or measurements, train with --kind {option}"
+        return problem.replace("?. ", "? ")
+
     def are_codes(self) -> bool:
         """Whether whole numbers are written like 007, or any were stored as categories."""
-        if pa.types.is_dictionary(self.raw.type):
+        if self._parsed is None and pa.types.is_dictionary(self.raw.type):
             return True
-        if not _is_text(self._values) or self.numbers is None or (self.numbers % 1).any():
+        numbers = self.numbers
+        if numbers is None or (numbers != np.rint(numbers)).any() or not _is_text(self._values):
             return False
         return bool(pc.match_substring_regex(self._values, r"^0\d+$").true_count)
 
@@ -134,6 +177,19 @@ class Cells:
     @cached_property
     def _values(self) -> pa.Array:
         """Integers, floats or trimmed text, with a null for each missing cell."""
+        values, absent = self._plain(), self.origin.absent
+        if not absent:
+            return values
+        numbers = values
+        if _is_text(values):
+            values = _without(values, pc.is_in(values, pa.array(absent)))
+            texts = self._with_points(values)
+            numbers = pc.if_else(pc.match_substring_regex(texts, NUMBER), texts, None)
+        kind = values.type if pa.types.is_floating(values.type) else pa.float64()
+        codes = pa.array([float(text) for text in absent if re.match(NUMBER, text)], kind)
+        return _without(values, pc.is_in(pc.cast(numbers, kind, safe=False), codes))
+
+    def _plain(self) -> pa.Array:
         values = self.raw
         if pa.types.is_dictionary(values.type):
             values = values.dictionary_decode()
@@ -152,12 +208,35 @@ class Cells:
             ) from None
         return _without(values, pc.is_in(values, pa.array(MISSING)))
 
-    def _with_points(self) -> pa.Array:
-        if self.decimal == "." or not _is_text(self._values):
-            return self._values
+    def _with_points(self, values: pa.Array) -> pa.Array:
+        if self.decimal == "." or not _is_text(values):
+            return values
         # Among decimal commas a point marks thousands, and must not pass for a decimal point.
-        values = pc.replace_substring(self._values, ".", "'") if self.decimal else self._values
+        values = pc.replace_substring(values, ".", "'") if self.decimal else values
         return pc.replace_substring(values, ",", ".")
+
+
+def numbers_of(columns: Sequence[pa.Array], origin: Origin) -> np.ndarray | None:
+    """A row of finite numbers or NaN for each column; None if any needs a closer look."""
+    kind = columns[0].type
+    plain = pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_string(kind)
+    try:
+        joined = pa.concat_arrays(columns)
+    except pa.ArrowException:  # of different types
+        return None
+    if not plain:
+        return None
+    if origin.decimal == "." and not origin.absent:  # most often there is nothing to tidy
+        with contextlib.suppress(pa.ArrowException):
+            pc.cast(joined[:4096], pa.float64(), safe=False)
+            numbers = pc.cast(joined, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            if np.abs(numbers).max() <= MAX_MAGNITUDE:
+                return numbers.reshape(len(columns), -1)
+    with contextlib.suppress(AcvaeError):
+        cells = Cells(lambda: joined, np.arange(len(joined)), "", origin)
+        if cells.numbers is not None:
+            return cells.finite_numbers().reshape(len(columns), -1)
+    return None
 
 
 def spelling(label: str) -> str | float:

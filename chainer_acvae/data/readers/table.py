@@ -1,19 +1,21 @@
 """A table from any source, read a chunk at a time so that only the result takes memory."""
 
 import fnmatch
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter, UserDict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from chainer_acvae.core import AcvaeError, quoted, suggestion
+from chainer_acvae.core import AcvaeError, items, quoted, suggestion
 from chainer_acvae.data.limits import check_size
-from chainer_acvae.data.readers.cells import Cells
+from chainer_acvae.data.readers.cells import Cells, Origin
+from chainer_acvae.data.readers.wide import WideChunk
 
 CELLS_AT_ONCE = 2**21
+WIDE, CELLS_REMEMBERED = 512, 2**26
 ROW = ""  # the column of row numbers; no column of a user's has an empty name
 
 
@@ -26,13 +28,15 @@ class Table:
     decimal: str | None = "."  # None if the file does not show which mark it uses
     measured: frozenset[str] = frozenset()  # an array's columns: never codes or identifiers
     notes: tuple[str, ...] = ()
+    absent: tuple[str, ...] = ()  # as in `Origin`
+    verbatim: frozenset[str] = frozenset()  # columns whose numbers must stay as they are written
+    memory: "Memory | None" = None  # only if every pass reads the same columns
+    doubt: str = ""  # about the header, to add to whatever goes wrong with a column's name
 
     def __post_init__(self) -> None:
         check_size(self.name, 0, len(self.columns))
         if repeated := [name for name, count in Counter(self.columns).items() if count > 1]:
-            raise AcvaeError(
-                f"{self.name} has two columns named {quoted(repeated[0])} in its header"
-            )
+            raise two_columns(self.name, repeated[0])
 
     def require(self, names: Iterable[str], purpose: str = "", preface: str = "") -> None:
         present = set(self.columns)
@@ -42,6 +46,7 @@ class Table:
                 spare = sorted(present.difference(wanted))
                 hint = f"; {suggestion(name, spare, 'its other columns')}" if spare else ""
                 absence = f"{self.name} has no column {quoted(name)}"
+                hint = f". {self.doubt}" if self.doubt else hint
                 raise AcvaeError(preface + absence + purpose + hint)
 
     def matching(self, given: str, option: str) -> list[str]:
@@ -49,7 +54,7 @@ class Table:
         if given in self.columns:
             return [given]
         names = []
-        for part in filter(None, map(str.strip, given.split(","))):
+        for part in items([given]):
             found = [c for c in self.columns if fnmatch.fnmatchcase(c, part.replace("[", "[[]"))]
             self.require(found or [part], f" for {option}")
             names += found
@@ -59,17 +64,55 @@ class Table:
         """Chunks are cut by rows, so that sums over them do not depend on the file's format."""
         names = list(dict.fromkeys(names))
         self.require(names)
+        if self.memory and self.memory.whole:
+            yield from self.memory.chunks
+            return
         rows = 0
-        for piece in _even_pieces(self.read(names), rows_at_once(len(names))):
-            rows += len(piece)
+        for chunk in (self._wide if len(names) > WIDE else self._narrow)(names):
+            rows += len(chunk[names[0]])
             check_size(self.name, rows, len(names))
-            numbers = piece[ROW].to_numpy()
-            yield {
-                name: Cells(piece[name].combine_chunks(), numbers, name, self.name, self.decimal)
-                for name in names
-            }
+            if self.memory:
+                self.memory.offer(chunk, rows * len(names))
+            yield chunk
         if not rows:
             raise AcvaeError(f"{self.name} has no rows")
+        if self.memory:
+            self.memory.whole = bool(self.memory.chunks)
+
+    @property
+    def _origin(self) -> Origin:
+        return Origin(self.name, self.decimal, self.absent)
+
+    def _narrow(self, names: list[str]) -> Iterator[dict[str, Cells]]:
+        waiting = []
+        for piece, last in _cut(self.read(names), rows_at_once(len(names))):
+            waiting += [piece] if piece else []
+            if last:
+                joined, waiting = pa.concat_tables(waiting), []
+                rows = joined[ROW].to_numpy()
+                yield {n: Cells(joined[n].combine_chunks, rows, n, self._origin) for n in names}
+
+    def _wide(self, names: list[str]) -> Iterator[dict[str, Cells]]:
+        size, chunk = rows_at_once(len(names)), None
+        for piece, last in _cut(self.read(names), size):
+            chunk = chunk or WideChunk(names, size, self._origin, self.verbatim)
+            if piece:
+                chunk.add(piece, piece[ROW].to_numpy())
+            if last:
+                yield chunk.cells()
+                chunk = None
+
+
+class Memory:
+    """A wide table's chunks, so that it is parsed once, if they are few enough to hold."""
+
+    def __init__(self) -> None:
+        self.chunks: list[dict[str, Cells]] = []
+        self.whole = False
+
+    def offer(self, chunk: dict[str, Cells], cells_so_far: int) -> None:
+        fits = len(chunk) > WIDE and cells_so_far <= CELLS_REMEMBERED
+        self.chunks = [*self.chunks, chunk] if fits else []
 
 
 class Rows(NamedTuple):
@@ -78,16 +121,30 @@ class Rows(NamedTuple):
     table: Table
     chosen: np.ndarray
 
-    def chunks(self, names: Sequence[str]) -> Iterator[dict[str, Cells]]:
+    def chunks(self, names: Sequence[str]) -> Iterator[Mapping[str, Cells]]:
         start = 0
         for chunk in self.table.chunks(names):
             stop = start + len(chunk[names[0]])
             if stop > len(self.chosen):
                 break
-            yield {name: cells.only(self.chosen[start:stop]) for name, cells in chunk.items()}
+            yield _Chosen(chunk, self.chosen[start:stop])
             start = stop
         if stop != len(self.chosen):
             raise AcvaeError(f"{self.table.name} changed while it was being read")
+
+
+class _Chosen(UserDict[str, Cells]):
+    """Picks a column's rows when it is asked for, so that no second chunk is held."""
+
+    def __init__(self, chunk: dict[str, Cells], chosen: np.ndarray) -> None:
+        self.data, self._chosen = chunk, chosen
+
+    def __getitem__(self, name: str) -> Cells:
+        return self.data[name].only(self._chosen)
+
+
+def two_columns(source: str, name: str) -> AcvaeError:
+    return AcvaeError(f"{source} has two columns named {quoted(name)}, whose values differ")
 
 
 def rows_at_once(columns: int) -> int:
@@ -106,12 +163,15 @@ def in_memory(name: str, content: pa.Table) -> Table:
     return Table(name, tuple(content.column_names), lambda n: [numbered(content.select(n), 1)])
 
 
-def _even_pieces(pieces: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
-    waiting = None
+def _cut(pieces: Iterable[pa.Table], size: int) -> Iterator[tuple[pa.Table | None, bool]]:
+    """Pieces that do not cross a multiple of `size` rows, and whether each ends a chunk."""
+    rows = 0
     for piece in pieces:
-        waiting = piece if waiting is None else pa.concat_tables([waiting, piece])
-        while len(waiting) >= size:
-            yield waiting.slice(0, size)
-            waiting = waiting.slice(size)
-    if waiting is not None and len(waiting):
-        yield waiting
+        while len(piece) > size - rows:
+            yield piece.slice(0, size - rows), True
+            piece, rows = piece.slice(size - rows), 0
+        if len(piece):
+            rows = (rows + len(piece)) % size
+            yield piece, not rows
+    if rows:
+        yield None, True

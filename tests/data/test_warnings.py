@@ -1,0 +1,126 @@
+"""Files that can be trained on, but probably do not mean what they say."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import chainer_acvae
+from chainer_acvae import AcvaeError, InvariantEncoder
+from chainer_acvae.core.python_words import in_python
+
+
+def warnings_of(dataset):
+    return [note for note in dataset.notes if note.startswith("Warning")]
+
+
+def test_ordinary_columns_raise_no_warning(people, load):
+    rng = np.random.default_rng(1)
+    more = {"age": rng.integers(18, 100, 60), "salary": rng.lognormal(10, 1, 60).round()}
+    assert not warnings_of(load(people.assign(**more, mood=[-1, 0, 1] * 20, paid=[0, 1, 9] * 20)))
+
+
+@pytest.mark.parametrize(
+    ("column", "values", "told"),
+    [
+        ("height", {3: -9999, 8: -9999}, ["'height' holds -9999", "--na-values=-9999"]),
+        ("visits", {3: 99}, ["'visits' holds 99", "row 5"]),
+        ("visits", {3: -1}, ["'visits' holds -1"]),
+        ("height", {58: 17312.5}, ["'height' is 17312.5 in row 60"]),
+        ("pupil_ID", dict(enumerate([*range(5, 5900, 100), 5])), ["'pupil_ID'", "identifiers"]),
+        ("code", {n: f"P{n % 58}" for n in range(60)}, ["'code'", "identifiers"]),
+        ("Unnamed: 0", {n: n * 37 % 61 * 9 for n in range(60)}, ["row index"]),
+        ("day", {n: f"2021-03-{n % 9 + 1:02}" for n in range(60)}, ["'day' holds dates"]),
+        ("day", {n: f"{n % 9 + 1}/3/21" for n in range(60)}, ["'day' holds dates"]),
+        ("day", {n: f"{n % 9 + 1}-Mar-2021" for n in range(60)}, ["'day' holds dates"]),
+        ("site", {n: n // 2 for n in range(60)}, ["--kind 'site=categorical'"]),
+    ],
+)
+def test_a_doubtful_column(people, load, column, values, told):
+    people[column] = list((people.get(column, pd.Series()).to_dict() | values).values())
+    (warning,) = warnings_of(load(people))
+    assert all(words in warning for words in told), warning
+
+
+@pytest.mark.parametrize("name", ["people.csv", "people.parquet"])
+def test_named_missing_values_give_the_twins_arrays(people, load, name):
+    coded, twin = people.copy(), people.copy()
+    for column, row, code in ("height", 3, -9999), ("visits", 5, -9999), ("colour", 7, "refused"):
+        coded.loc[row, column], twin.loc[row, column] = code, None
+    assert load(coded, name, na_values="-9999,refused").sha256() == load(twin, name).sha256()
+
+
+def test_a_wild_value_in_a_test_file_or_a_later_one(people, load, saved, trained):
+    later = people.copy()
+    later.loc[4, "height"] = 999999
+    (warning,) = warnings_of(load(people, test_data=saved(later, "later.csv")))
+    assert "later.csv, row 6: 'height' is 999999" in warning
+    with pytest.warns(UserWarning, match="row 5: 'height' is 999999.* with na_values"):
+        chainer_acvae.load(trained()).encode(later)
+
+
+def test_a_site_that_is_lost_with_its_incomplete_rows(
+    acvae, refused, people, saved, small, tmp_path
+):
+    people.loc[people["site"] == "west", "height"] = None
+    people.loc[people["site"] == "west", "colour"] = "pink"
+    train = "train", "--data", (path := saved(people)), "--nuisance=site", "--ignore=id", *small
+    printed = acvae(*train, "--out", tmp_path / "full")
+    assert "every row whose 'site' is west was dropped" in printed and "'colour' is pink" in printed
+    error = refused("encode", tmp_path / "full", path, "-o", tmp_path / "z.csv")
+    assert "every row with it was dropped" in error and "--missing fill" in error
+    acvae(*train, "--cond=partial", "--out", tmp_path / "partial")
+    printed = acvae("encode", tmp_path / "partial", path, "-o", tmp_path / "z.csv")
+    assert "labels of colour" in printed and "Wrote 60 rows" in printed
+    saved(people[people["site"] != "north"])
+    assert "every row of west was dropped" in refused(*train, "--out", tmp_path / "two")
+
+
+def test_a_constant_column_comes_back_and_a_new_count_is_explained(people, saved, tmp_path):
+    table = people.drop(columns="id").assign(flat=2.5, gene=[0, 1] * 30)
+    chainer_acvae.train(tmp_path, data=saved(table), nuisance="site", epochs=1, hidden=4)
+    model = chainer_acvae.load(tmp_path)
+    assert set(model.transfer(table, to="west")["flat"]) == {2.5}
+    with pytest.raises(AcvaeError, match="train with kinds={'gene': 'gaussian'}"):
+        model.encode(table.assign(gene=2))
+
+
+def test_scores_against_a_constant_nuisance_are_undefined(acvae, people, saved, small, tmp_path):
+    table = people.drop(columns="id").assign(site=np.linspace(0, 1, 60))
+    files = "--data", saved(table), "--test-data", saved(table.assign(site=0.3), "test.csv")
+    printed = acvae("train", *files, "--nuisance=site", *small, "--out", tmp_path)
+    assert "adversary R2 undefined  MI undefined" in printed and "has one value" in printed
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    assert metrics["adversary_r2"] is metrics["mutual_information"] is None
+    assert "identical" in acvae("verify", tmp_path)
+
+
+def test_each_interface_speaks_its_own_words(refused, people, saved, tmp_path):
+    table = people.drop(columns="id").assign(site=np.arange(60) // 2)
+    flags = "--data", saved(table), "--nuisance=site", "--target=income", "--method=vfae"
+    assert "--kind 'site=categorical'" in refused("train", *flags, "--out", tmp_path)
+    with pytest.warns(UserWarning, match="kinds={'site': 'categorical'}"):
+        chainer_acvae.train(tmp_path, data=saved(table), nuisance="site", epochs=1, hidden=4)
+    with pytest.warns(UserWarning, match="kinds={'sensitive_features': 'categorical'}"):
+        InvariantEncoder(epochs=1).fit(table, sensitive_features=table["site"])
+    with pytest.raises(AcvaeError, match="identifiers do: drop it from X"):
+        InvariantEncoder().fit(people, sensitive_features=people["site"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "arguments"),
+    [
+        ("--lambda must be 0 or more", "lambda_ must be 0 or more"),
+        ("; --missing fill keeps more.", "; missing='fill' keeps more."),
+        ("give --na-values=-9999. The", "give na_values=-9999. The"),
+        (
+            "--method vib, vfae or xie, and a --target",
+            "method='vib', 'vfae' or 'xie', and a target",
+        ),
+        ("go on with --resume, or another --out", "go on with resume=True, or another out"),
+        ("no column '--seed' in a--k.csv", "no column '--seed' in a--k.csv"),
+    ],
+)
+def test_flags_become_arguments(flags, arguments):
+    assert in_python(flags) == arguments
