@@ -29,8 +29,8 @@ PHRASES = {
     "--target": "y",
     "--seed": "random_state",
     f"'{TARGET}=": "'y=",
-    "the nuisance, s: ": f"{NUISANCE}: ",
-    "the nuisance, as s": NUISANCE,
+    "the nuisance, s: ": f"the nuisance, {NUISANCE}: ",
+    "the nuisance, as s": f"the nuisance, as {NUISANCE}",
 }
 WATCHED_ROWS = 256  # training evaluates these after each epoch, to notice divergence
 

@@ -81,6 +81,7 @@ def test_a_disk_that_fills_within_a_models_file_gives_one_line(tmp_path):
     assert (done.stdout.count("File too large"), done.stderr, os.listdir(tmp_path)) == (3, "", [])
 
 
+@pytest.mark.filterwarnings("ignore:flock not supported")
 @pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS])
 def test_a_file_system_without_locks(acvae, refused, small, tmp_path, monkeypatch, code):
     def flock(*_):

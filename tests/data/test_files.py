@@ -128,7 +128,8 @@ def test_a_bad_text_file_is_refused_with_its_cause(people, load, content, messag
         ("a.npz", "not an .npz file"),
         ("a.h5", "not an HDF5 file"),
         ("a.csv.gz", "cannot read"),
-        ("a.xlsx", "cannot tell the format"),
+        ("a.xlsx", "not an Excel workbook"),
+        ("a.json", "cannot tell the format"),
     ],
 )
 def test_a_file_that_is_not_what_its_name_says_is_refused(people, load, name, message):

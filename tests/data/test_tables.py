@@ -125,7 +125,7 @@ def test_a_nuisance_of_numbers_is_classes_if_few_and_whole(people, load):
         [continuous.train.s.mean(), continuous.train.s.std()], [0, 1], atol=1e-13
     )
     people["site"] = np.arange(60) % 30
-    assert "give --kind site=categorical" in load(people).notes[1]
+    assert "give --kind 'site=categorical'" in load(people).notes[-1]
     assert load(people, kinds=["site=categorical"]).schema.layouts.s == Layout(categorical=(30,))
 
 

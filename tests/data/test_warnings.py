@@ -29,7 +29,7 @@ def test_ordinary_columns_raise_no_warning(people, load):
         ("visits", {3: -1}, ["'visits' holds -1"]),
         ("height", {58: 17312.5}, ["'height' is 17312.5 in row 60"]),
         ("pupil_ID", dict(enumerate([*range(5, 5900, 100), 5])), ["'pupil_ID'", "identifiers"]),
-        ("code", {n: f"P{n % 58}" for n in range(60)}, ["'code'", "identifiers"]),
+        ("code", {n: f"P{n % 55}" for n in range(60)}, ["'code'", "identifiers"]),
         ("Unnamed: 0", {n: n * 37 % 61 * 9 for n in range(60)}, ["row index"]),
         ("day", {n: f"2021-03-{n % 9 + 1:02}" for n in range(60)}, ["'day' holds dates"]),
         ("day", {n: f"{n % 9 + 1}/3/21" for n in range(60)}, ["'day' holds dates"]),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 from chainer_acvae.core import listed, quoted
 from chainer_acvae.data.prepare.decide import IDENTIFIER_NAME, UNNAMED
-from chainer_acvae.data.prepare.survey import MIN_IDENTIFIERS, Survey
+from chainer_acvae.data.prepare.survey import Survey
 from chainer_acvae.data.schema import Column
 
 SPELT_OUT = 3  # columns for each kind of doubt; the others are only named
@@ -62,7 +62,7 @@ def identifiers(seen: Survey, column: Column) -> str | None:
     if not (seen.is_text or seen.whole) or len(seen.first_rows) <= 2:
         return None
     close = seen.is_text or seen.high - seen.low < 2 * seen.count
-    varied = close and seen.variety >= NEARLY_ALL and seen.count >= MIN_IDENTIFIERS
+    varied = close and seen.variety >= NEARLY_ALL
     if varied or IDENTIFIER_NAME.search(seen.name) or ID_WORD.search(seen.name):
         return f"{quoted(seen.name)} is used as a feature. If it holds identifiers, {LEAVE_OUT}."
     return None

@@ -63,7 +63,8 @@ def decisions(schema: Schema) -> Iterator[str]:
 
 
 def held_out(schema: Schema, rows: Split) -> Iterator[str]:
-    for column, values in (schema.nuisance, rows.s), (schema.target, rows.y):
+    measured = schema.target if schema.target and schema.target.continuous else None
+    for column, values in (schema.nuisance, rows.s), (measured, rows.y):
         if column and values is not None and len(values) and values.min() == values.max():
             yield (
                 f"Warning: {column.name} has one value in the held-out rows, so R2 and mutual "

@@ -90,7 +90,8 @@ class Survey:
             self.too_many = len(self.first_rows) > most or len(firsts) > len(labels)
             different = len(firsts)
         self.distinct = not self.count and MIN_IDENTIFIERS <= different == len(cells)
-        self.variety = self.variety or different / len(cells)
+        if not self.count and len(cells) >= MIN_IDENTIFIERS:
+            self.variety = different / len(cells)
 
 
 class Gaps(NamedTuple):

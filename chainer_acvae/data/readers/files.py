@@ -77,10 +77,8 @@ def _open_excel(path: Path, given_names: list[str]) -> Table:
                 limit = f"{MAX_WORKBOOK_BYTES // 2**20} MiB"
                 raise AcvaeError(f"{path} unpacks to more than {limit}: save the sheet as CSV")
         with pd.ExcelFile(path, engine="openpyxl") as book:
-            sheet, (first, *others) = (
-                book.parse(header=None, dtype=object, na_filter=False),
-                book.sheet_names,
-            )
+            sheet = pd.read_excel(book, header=None, dtype=object, na_filter=False)
+            first, *others = book.sheet_names
     table = open_delimited(
         Text(path, content=sheet.to_csv(header=False, index=False).encode()), given_names
     )
