@@ -62,6 +62,7 @@ def test_onnx_runtime_gives_the_shipped_models_codes_and_images(tmp_path, capsys
     close(decoder(z=found["z"], to=sevens)["decoded"], found["decoded"])
 
 
+@pytest.mark.filterwarnings("ignore:Dropped")
 @pytest.mark.parametrize("method", ["vib", "vfae", "xie"])
 def test_a_tables_model_is_usable_from_its_metadata(tmp_path, method):
     settings = chainer_acvae.load(STORED / "table-run-1").config

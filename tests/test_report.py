@@ -154,6 +154,7 @@ def test_a_report_on_the_users_own_runs_shows_those(acvae, small, tmp_path):
     assert labels["data_sha256"] in (tmp_path / "3/config.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_report_on_the_papers_runs_draws_their_figures(acvae, tmp_path):
     write_table(tmp_path / "runs.csv", matching(read_table(PUBLISHED / "runs.csv"), lambda_=20))
     acvae("report", tmp_path)

@@ -79,6 +79,7 @@ def test_the_shipped_portable_run(acvae):
 
 
 @pytest.mark.usefixtures("published_kernels")
+@pytest.mark.slow
 def test_the_shipped_model_from_other_kernels():
     printed = in_a_shell("verify", "pretrained", "--epochs=1", OPENBLAS_CORETYPE="Nehalem")
     assert "Taking on the run's kernels: OPENBLAS_CORETYPE=Haswell" in printed
@@ -86,6 +87,7 @@ def test_the_shipped_model_from_other_kernels():
 
 
 @pytest.mark.usefixtures("published_kernels")
+@pytest.mark.slow
 def test_a_row_of_the_published_table():
     assert "identical" in in_a_shell(
         "verify", TABLE, "--row=german-vib-partial-lambda0.0001-beta0.003-seed0"

@@ -40,7 +40,7 @@ def gpu_problem(index: int) -> str | None:
         cause = cuda._resolution_error
         if isinstance(cause, ModuleNotFoundError) and cause.name == "cupy":
             return NO_CUPY
-        return f"CuPy did not load: {cause}"
+        return " ".join(f"CuPy did not load: {cause}".split())
     try:
         count = cuda.cupy.cuda.runtime.getDeviceCount()
         if index >= count:

@@ -18,7 +18,18 @@ LAMBDAS, EPOCHS = (0, 20), 100
 METRICS = ("elbo", "kl", "adversary_accuracy")
 # Epochs are judged in spans, whose means jitter less and give fewer chances of a false alarm.
 BLOCKS = ((1, 1), (2, 3), (4, 10), (11, 20), (21, 40), (41, 70), (71, 100))
-STUDENT = 4.78  # a two-sided 0.001 on the 9 degrees of freedom of ten seeds
+# By the number of seeds: Student's t that is exceeded, either way, once in a thousand.
+STUDENT = {
+    2: 636.6,
+    3: 31.60,
+    4: 12.92,
+    5: 8.610,
+    6: 6.869,
+    7: 5.959,
+    8: 5.408,
+    9: 5.041,
+    10: 4.781,
+}
 MOST_BYTES = 10_000_000
 
 
@@ -31,10 +42,8 @@ def published(lambda_: float) -> Tensors:
 
 def band(runs: Array) -> tuple[Array, Array]:
     """Student's prediction interval for one more seed."""
-    centre, reach = (
-        runs.mean(axis=0),
-        STUDENT * runs.std(axis=0, ddof=1) * math.sqrt(1 + 1 / len(runs)),
-    )
+    centre, seeds = runs.mean(axis=0), len(runs)
+    reach = STUDENT[seeds] * runs.std(axis=0, ddof=1) * math.sqrt(1 + 1 / seeds)
     return centre - reach, centre + reach
 
 
@@ -100,5 +109,7 @@ def departures(epochs: Array, curves: Tensors, runs: Tensors) -> Iterator[str]:
 
 def check_curves(path: Path, lambda_: float) -> Judgement:
     epochs, curves = read_curves(path)
-    checked = f"{', '.join(curves)} in {(epochs <= EPOCHS).sum()} epochs, at lambda {lambda_:g}"
-    return Judgement("curves", checked, list(departures(epochs, curves, published(lambda_))))
+    runs = published(lambda_)
+    against = f"against {len(runs['elbo'])} seeds at lambda {lambda_:g}"
+    checked = f"{', '.join(curves)} in {(epochs <= EPOCHS).sum()} epochs, {against}"
+    return Judgement("curves", checked, list(departures(epochs, curves, runs)))

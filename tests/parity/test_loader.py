@@ -21,6 +21,7 @@ def epochs(order=shuffled, scale=lambda x: x / np.float32(255), labels=LABELS, s
         yield [(scale(IMAGES[r]), labels[r]) for r in np.split(rows, range(size, len(rows), size))]
 
 
+@pytest.mark.slow
 def test_the_packages_own_batches_pass():
     config = methods.configure(hidden=2, latent=1, device="cpu")
     dataset = data.load(config)

@@ -11,6 +11,7 @@ from parity.checking.selftest import selftest, try_mistakes
 from parity.mistakes import CATALOGUE, CONSTANTS
 
 
+@pytest.mark.slow
 def test_most_mistakes_are_caught_and_named_in_a_single_float32_case():
     outcomes = try_mistakes([parity.load_case("wang-full-adversarial-float32")], thorough=False)
     caught = [outcome for outcome in outcomes if outcome.cases]
