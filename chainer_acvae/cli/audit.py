@@ -19,7 +19,7 @@ def add_commands(commands: Commands) -> None:
 def audit(arguments: argparse.Namespace) -> None:
     """Train new adversaries on a model's codes, to find what still leaks."""
     # scikit-learn and Matplotlib would delay every other command.
-    from chainer_acvae.audit.table import table
+    from chainer_acvae.auditing.table import table
     from chainer_acvae.experiments import auditing
 
     bar = functools.partial(tqdm, unit=" adversaries", disable=None, leave=False)

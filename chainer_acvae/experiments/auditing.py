@@ -7,8 +7,8 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from chainer_acvae import figures
-from chainer_acvae.audit.attack import Progress
-from chainer_acvae.audit.model import audit_model
+from chainer_acvae.auditing.attack import Progress
+from chainer_acvae.auditing.model import audit_model
 from chainer_acvae.core import AcvaeError, refusing, storage
 from chainer_acvae.figures.leakage import depth_figure, tsne_figure
 from chainer_acvae.training.folder import AUDIT_FILES

@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from chainer_acvae.audit.table import HEADINGS
+from chainer_acvae.auditing.table import HEADINGS
 from chainer_acvae.figures import plain
 
 Audit = Mapping[str, Any]

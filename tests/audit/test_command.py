@@ -8,9 +8,9 @@ import pytest
 from matplotlib.figure import Figure
 
 from chainer_acvae import cli
-from chainer_acvae.audit import features, training, trees
-from chainer_acvae.audit import model as run
-from chainer_acvae.audit.rows import Pair
+from chainer_acvae.auditing import features, training, trees
+from chainer_acvae.auditing import model as run
+from chainer_acvae.auditing.rows import Pair
 from chainer_acvae.core import storage
 from chainer_acvae.experiments.auditing import FILES, audit_run
 from chainer_acvae.figures import leakage, save

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from chainer_acvae.audit import training
-from chainer_acvae.audit.attack import audit_codes
-from chainer_acvae.audit.rows import Pair, validation_rows
-from chainer_acvae.audit.verdict import judge
+from chainer_acvae.auditing import training
+from chainer_acvae.auditing.attack import audit_codes
+from chainer_acvae.auditing.rows import Pair, validation_rows
+from chainer_acvae.auditing.verdict import judge
 from chainer_acvae.core.errors import AcvaeError
 
 ROWS = 2000

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from chainer_acvae.audit import training
-from chainer_acvae.audit.network import Network, loss_and_gradient
-from chainer_acvae.audit.rows import Task
+from chainer_acvae.auditing import training
+from chainer_acvae.auditing.network import Network, loss_and_gradient
+from chainer_acvae.auditing.rows import Task
 from chainer_acvae.core.compat import F, L, chainer
 
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 from sklearn import metrics
 
-from chainer_acvae.audit.scores import (
+from chainer_acvae.auditing.scores import (
     classification_scores,
     predictor_scores,
     quartile_groups,

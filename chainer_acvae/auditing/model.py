@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from chainer_acvae.audit.attack import DESCRIPTIONS, Progress, audit_codes
-from chainer_acvae.audit.features import raw_features, tsne_points
-from chainer_acvae.audit.rows import Pair, majority_share
-from chainer_acvae.audit.scores import predictor_scores, quartile_groups
+from chainer_acvae.auditing.attack import DESCRIPTIONS, Progress, audit_codes
+from chainer_acvae.auditing.features import raw_features, tsne_points
+from chainer_acvae.auditing.rows import Pair, majority_share
+from chainer_acvae.auditing.scores import predictor_scores, quartile_groups
 from chainer_acvae.core import AcvaeError, storage, stream
 from chainer_acvae.data import Dataset, Split
 from chainer_acvae.inference.model import Model

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from chainer_acvae.audit.rows import Pair, Task, check_nuisance, majority_share, validation_rows
-from chainer_acvae.audit.scores import classification_scores, regression_scores
-from chainer_acvae.audit.training import Recipe, network_outputs
-from chainer_acvae.audit.trees import tree_outputs
-from chainer_acvae.audit.verdict import judge
+from chainer_acvae.auditing.rows import Pair, Task, check_nuisance, majority_share, validation_rows
+from chainer_acvae.auditing.scores import classification_scores, regression_scores
+from chainer_acvae.auditing.training import Recipe, network_outputs
+from chainer_acvae.auditing.trees import tree_outputs
+from chainer_acvae.auditing.verdict import judge
 from chainer_acvae.core import AcvaeError, stream
 
 

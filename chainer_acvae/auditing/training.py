@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chainer_acvae.audit.network import Network, loss_and_gradient
-from chainer_acvae.audit.rows import Task
+from chainer_acvae.auditing.network import Network, loss_and_gradient
+from chainer_acvae.auditing.rows import Task
 from chainer_acvae.core import chainer
 
 BATCH_SIZE, STEPS, STEPS_PER_CHECK = 256, 2_500, 50

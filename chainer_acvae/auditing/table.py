@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from chainer_acvae.audit.verdict import adversary_name
+from chainer_acvae.auditing.verdict import adversary_name
 
 HEADINGS = {
     "accuracy": "accuracy",

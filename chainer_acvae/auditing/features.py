@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.manifold import TSNE
 
-from chainer_acvae.audit.rows import Pair
+from chainer_acvae.auditing.rows import Pair
 from chainer_acvae.core import stream
 from chainer_acvae.nn import Layout
 

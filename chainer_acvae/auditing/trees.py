@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from chainer_acvae.audit.rows import Task
+from chainer_acvae.auditing.rows import Task
 
 # With more than two categories, a round grows a tree for each, so there are fewer rounds.
 MAX_ROUNDS, MIN_ROUNDS, MAX_TREES = 200, 5, 400
