@@ -14,9 +14,10 @@ with interrupts.held_back():
     from chainer_acvae.inference.model import Model, load
 
 if TYPE_CHECKING:
+    from chainer_acvae.auditing.given import audit
     from chainer_acvae.transformer import InvariantEncoder
 
-__all__ = ["AcvaeError", "InvariantEncoder", "Model", "load", "train"]
+__all__ = ["AcvaeError", "InvariantEncoder", "Model", "audit", "load", "train"]
 
 
 def __getattr__(name: str) -> Any:
@@ -24,4 +25,8 @@ def __getattr__(name: str) -> Any:
         from chainer_acvae.transformer import InvariantEncoder
 
         return InvariantEncoder
+    if name == "audit":
+        from chainer_acvae.auditing.given import audit
+
+        return audit
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

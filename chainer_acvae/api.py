@@ -11,6 +11,9 @@ from chainer_acvae.training.loop import Observer, Training
 
 
 class Warner(Observer):
+    def note(self, message: str) -> None:
+        warn_of([message])
+
     def begin(self, training: Training, folder: Path) -> None:
         if training.config.data not in SHIPPED_DATA:
             warn_of(training.dataset.notes)

@@ -101,7 +101,7 @@ def test_metrics_of_zero_weights_with_k_samples_and_a_short_last_batch(mnist):
     for parameter in method.networks.params():
         parameter.array[...] = 0
     test = mnist.test[:200]
-    metrics = Evaluator(method, test)()
+    metrics = Evaluator(method, mnist.schema, test)()
     assert metrics["elbo"] == pytest.approx(-784 * math.log(2))
     assert metrics["adversary_cross_entropy"] == pytest.approx(math.log(10))
     assert metrics["adversary_accuracy"] == pytest.approx(np.mean(test.s == 0))

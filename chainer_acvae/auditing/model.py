@@ -4,22 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from chainer_acvae.auditing.attack import DESCRIPTIONS, Progress, audit_codes
-from chainer_acvae.auditing.features import raw_features, tsne_points
+from chainer_acvae.auditing.attack import DESCRIPTIONS, Progress
+from chainer_acvae.auditing.features import raw_features
 from chainer_acvae.auditing.rows import Pair, majority_share
 from chainer_acvae.auditing.scores import predictor_scores, quartile_groups
-from chainer_acvae.core import AcvaeError, storage, stream
+from chainer_acvae.auditing.whole import audit_rows, bounded
+from chainer_acvae.core import AcvaeError, storage
 from chainer_acvae.data import Dataset, Split
 from chainer_acvae.inference.model import Model
 from chainer_acvae.nn import weights_sha256
-
-MAX_TRAINING_ROWS, MAX_TEST_ROWS, TSNE_ROWS = 60_000, 20_000, 1_000
+from chainer_acvae.training.cautions import collapsed
 
 
 def audit_model(model: Model, dataset: Dataset, seed: int, progress: Progress) -> dict[str, Any]:
-    method, nuisance = model.method, model.schema.nuisance
-    train = _at_most(dataset.train, MAX_TRAINING_ROWS, seed)
-    test = _at_most(dataset.test, MAX_TEST_ROWS, seed)
+    method, dataset = model.method, bounded(dataset, seed)
+    train, test = dataset.train, dataset.test
     training_noise, test_noise = 2 * seed, 2 * seed + 1
     codes = {
         kind: Pair(
@@ -32,18 +31,8 @@ def audit_model(model: Model, dataset: Dataset, seed: int, progress: Progress) -
     descriptions = DESCRIPTIONS | {"raw": raw_description}
     if not method.noise_draws:
         descriptions["sampled"] = "deterministic codes"
-    found = audit_codes(
-        codes | {"raw": raw},
-        Pair(train.s[:, 0], test.s[:, 0]),
-        continuous=nuisance.continuous,
-        name=nuisance.name,
-        descriptions=descriptions,
-        seed=seed,
-        progress=progress,
-    )
-    found["nuisance"]["categories"] = list(nuisance.categories)
-    first = dataset.test[:TSNE_ROWS]
-    points = tsne_points(model.codes(first.x, first.s, seed=test_noise), seed)
+    cautions = list(collapsed(model, train))
+    found = audit_rows(codes | {"raw": raw}, descriptions, dataset, seed, progress, cautions)
     return {
         "format_version": storage.FORMAT_VERSION,
         "weights_sha256": weights_sha256(method.networks.weights()),
@@ -52,24 +41,14 @@ def audit_model(model: Model, dataset: Dataset, seed: int, progress: Progress) -
         "held_out": "validation" if model.config.validation else "test",
         **found,
         "predictor": _predictor(model, test, codes),
-        "tsne": {
-            "codes": "sampled",
-            "points": points.astype(float).round(3).tolist(),
-            "c": first.s[:, 0].astype(float if nuisance.continuous else int).tolist(),
-        },
     }
-
-
-def _at_most(split: Split, rows: int, seed: int) -> Split:
-    if len(split) <= rows:
-        return split
-    return split[np.sort(stream(seed, "audit rows").choice(len(split), rows, replace=False))]
 
 
 def _predictor(model: Model, test: Split, codes: dict[str, Pair]) -> dict[str, Any] | None:
     if not model.method.supervised or model.schema.target is None or test.y is None:
         return None
-    s, y, continuous = test.s[:, 0], test.y[:, 0], model.schema.target.continuous
+    place = model.schema.stored_nuisances.index(model.schema.nuisance)
+    s, y, continuous = test.s[:, place], test.y[:, 0], model.schema.target.continuous
     groups = quartile_groups(s) if model.schema.nuisance.continuous else s
     outputs = {kind: model.predictor_outputs(pair.test) for kind, pair in codes.items()}
     if not all(np.isfinite(values).all() for values in outputs.values()):

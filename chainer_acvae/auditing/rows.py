@@ -49,6 +49,39 @@ class Task:
         )
 
 
+class Labels:
+    """A column to be learnt, and the training rows that are kept for stopping early."""
+
+    def __init__(self, c: Pair, continuous: bool, name: str, seed: int) -> None:
+        self.held, self.classes = validation_rows(c.train, continuous, seed), 0
+        if continuous:
+            middle, scale = c.train.mean(dtype=float), c.train.std(dtype=float)
+            self.known, self.test = (c.train - middle) / scale, (c.test - middle) / scale
+            return
+        seen, self.known = np.unique(c.train, return_inverse=True)
+        # Categories that only the test rows have share one more number, which is never guessed.
+        self.classes = len(seen)
+        self.test = np.where(np.isin(c.test, seen), np.searchsorted(seen, c.test), self.classes)
+        if self.test.min() == self.classes:
+            raise AcvaeError(f"no value of {name!r} in the test rows occurs in the training rows")
+
+    def task(self, rows: Pair) -> Task:
+        train, held, known = rows.train, self.held, self.known
+        return Task(train[~held], train[held], rows.test, known[~held], known[held], self.classes)
+
+
+def meeting_new_groups(c: Pair, seed: int) -> Callable[[Pair], Pair]:
+    """No adversary can name a group that it has not met, so it learns from half of each group's
+    test rows, and from those groups' training rows."""
+    order = stream(seed, "audit halves").permutation(len(c.test))
+    shown = np.zeros(len(order), bool)
+    shown[order[np.argsort(c.test[order], kind="stable")][::2]] = True
+    familiar = np.isin(c.train, c.test)
+    return lambda rows: Pair(
+        np.concatenate([rows.train[familiar], rows.test[shown]]), rows.test[~shown]
+    )
+
+
 def check_nuisance(c: Pair, continuous: bool, name: str) -> None:
     for split, values, least in (
         ("training", c.train, MIN_TRAINING_ROWS),

@@ -16,26 +16,45 @@ HEADINGS = {
 
 def table(audit: Mapping[str, Any]) -> str:
     """Every score, under the codes that it was measured on. The verdict is not in it."""
+    lines = _leak(audit, audit["held_out"])
+    for other in audit.get("other_nuisances", ()):
+        lines += ["", *_leak(other, audit["held_out"])]
+    if kept := audit.get("kept"):
+        labels = [f"{audit['codes'][r['codes']]}, {adversary_name(r)}" for r in kept["results"]]
+        title = f"A new probe's prediction of {kept['target']}{_majority(kept)}:"
+        lines += ["", title, *_block(labels, kept["results"])]
+    if predictor := audit["predictor"]:
+        results = predictor["results"]
+        labels = [audit["codes"][result["codes"]] for result in results]
+        title = f"The model's own prediction of {predictor['target']}{_majority(predictor)}:"
+        lines += ["", title, *_block(labels, results)]
+    return "\n".join(lines)
+
+
+def _majority(part: Mapping[str, Any]) -> str:
+    return (
+        "" if part["majority_share"] is None else f" (majority share {part['majority_share']:.3f})"
+    )
+
+
+def _leak(audit: Mapping[str, Any], held_out: str) -> list[str]:
     rows, name = audit["rows"], audit["nuisance"]["name"]
     lines = [
-        f"Recovering {name} on {rows['test']:,} {audit['held_out']} rows, with 95% intervals.",
+        f"Recovering {name} on {rows['test']:,} {held_out} rows, with 95% intervals.",
         f"Adversaries learnt from {rows['fit']:,} training rows "
         f"and stopped early on {rows['validation']:,} more.",
     ]
+    if audit["nuisance"].get("new_groups"):
+        lines.append(f"Some groups are new, so those include half of the {held_out} rows.")
     if audit["majority_share"] is not None:
         lines.append(f"The majority share is {audit['majority_share']:.3f}; guessing has AUC 0.5.")
     for codes, description in audit["codes"].items():
         results = [result for result in audit["results"] if result["codes"] == codes]
         labels = [f"{result['protocol']:<6} {adversary_name(result)}" for result in results]
         lines += ["", f"On {description}:", *_block(labels, results)]
-    if predictor := audit["predictor"]:
-        results = predictor["results"]
-        labels = [audit["codes"][result["codes"]] for result in results]
-        title = f"The model's own prediction of {predictor['target']}"
-        if predictor["majority_share"] is not None:
-            title += f" (majority share {predictor['majority_share']:.3f})"
-        lines += ["", f"{title}:", *_block(labels, results)]
-    return "\n".join(lines)
+    if floor := audit.get("floor"):
+        lines += ["", "The floor, from the target alone:", *_block([floor["target"]], [floor])]
+    return lines
 
 
 def _block(labels: Sequence[str], results: Sequence[Mapping[str, Any]]) -> list[str]:

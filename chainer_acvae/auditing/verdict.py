@@ -1,9 +1,10 @@
 """Which findings are more than chance, and the sentence that closes an audit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 FALSE_ALARM_RATE = 0.05  # for a whole audit, not for each adversary
+LITTLE_KEPT = 0.25  # of what a probe gains over guessing on the raw features
 
 
 def judge(audit: Mapping[str, Any]) -> dict[str, Any]:
@@ -21,10 +22,39 @@ def judge(audit: Mapping[str, Any]) -> dict[str, Any]:
     return {"worst": worst, "verdict": _sentence(audit, list(worst.values()), len(results))}
 
 
+def closing(audit: Mapping[str, Any], cautions: Sequence[str]) -> str:
+    """Each nuisance's sentence, then what was kept; but a collapse is said before any success."""
+    sentences = []
+    for each in (audit, *audit["other_nuisances"]):
+        sentences.append(each["verdict"])
+        if (floor := each["floor"]) and floor["p_value"] < FALSE_ALARM_RATE:
+            name = each["nuisance"]["name"]
+            sentences.append(f"{floor['target']} alone reveals {name} with {_headline(floor)}.")
+    if kept := audit["kept"]:
+        score, words = ("r2", "R²") if kept["majority_share"] is None else ("accuracy", "accuracy")
+        found = {result["codes"]: result[score] for result in kept["results"]}
+        blind = kept["majority_share"] or 0
+        raw = f", against {found['raw']:.3f} from the raw features" if "raw" in found else ""
+        sentences.append(
+            f"A new probe reads {kept['target']} from the {audit['codes']['sampled']} with "
+            f"{words} {found['sampled']:.3f}{raw} (guessing gives {blind:.3f})."
+        )
+        gain, possible = found["sampled"] - blind, found.get("raw", 1) - blind
+        low = next(r for r in kept["results"] if r["codes"] == "sampled")[f"{score}_interval"][0]
+        lost = gain < LITTLE_KEPT * possible > 0.02 if "raw" in found else low <= blind
+        if lost and not cautions:
+            cautions = [
+                f"Warning: these codes keep little of {kept['target']}, whatever they hide."
+            ]
+    return " ".join([*cautions, *sentences])
+
+
 def adversary_name(result: Mapping[str, Any]) -> str:
     depth = result["depth"]
     mlp = f"{depth} × 64 MLP" if depth else "linear model"
-    return {"mlp": mlp, "wide": "2 × 256 MLP", "trees": "boosted trees"}[result["adversary"]]
+    return {"wide": "2 × 256 MLP", "trees": "boosted trees", "extra": "extra trees"}.get(
+        result["adversary"], mlp
+    )
 
 
 def _sentence(audit: Mapping[str, Any], worst: list[Mapping[str, Any]], tries: int) -> str:

@@ -42,6 +42,8 @@ def add_row_flags(parser: argparse.ArgumentParser) -> None:
     kept = "columns to copy from FILE, such as identifiers: id,name"
     parser.add_argument("--keep", action="append", default=[], metavar="COLUMNS", help=kept)
     parser.add_argument("--mean", action="store_true", help="use posterior means, which leak more")
+    by_row = "row gives a row the same code whatever is sent with it (default: batch)"
+    parser.add_argument("--noise", choices=("batch", "row"), default="batch", help=by_row)
     for name in READING:
         meaning = f"{READING_HELP[name]} (default: as in training)"
         parser.add_argument(flag(name), help=meaning, **READING_FORMS[name])
@@ -69,7 +71,10 @@ def transfer_file(arguments: argparse.Namespace) -> None:
         raise AcvaeError(f"give --to, with the value of {model.schema.nuisance.name!r} to swap in")
     default = "transfer.npz" if model.schema.image_shape else "transfer.csv"
     arguments.out = arguments.out or Path(default)
-    swap = serving.Swap(model, arguments.to, 1, "--to")
+    to = arguments.to[-1]
+    if model.schema.other_nuisances:
+        to = dict(given.partition("=")[::2] for given in arguments.to)
+    swap = serving.Swap(model, to, 1, "--to")
     _write(model, arguments, lambda z, encoding: swap.columns(z, encoding.source))
 
 
@@ -85,7 +90,7 @@ def _write(
     given = {name: value for name in READING if (value := getattr(arguments, name))}
     reading = config.replace(**given)
     source = files.open_file(arguments.file, reading)
-    options = arguments.mean, arguments.seed, arguments.keep, reading.na_values
+    options = arguments.mean, arguments.seed, arguments.keep, reading.na_values, arguments.noise
     encoding = serving.Encoding(model, source, *options)
     output.write(out, (output.joined(kept, result(z, encoding)) for z, kept in encoding))
     for note in encoding.notes():

@@ -12,7 +12,7 @@ from chainer_acvae.core import WEIGHTS, Config, counted
 from chainer_acvae.experiments.published import stated_for
 from chainer_acvae.methods import configure
 from chainer_acvae.training.loop import Observer, Record, Training
-from chainer_acvae.training.metrics import METRICS, shown
+from chainer_acvae.training.metrics import shown
 
 FIRST_WORD_SECONDS = 2
 
@@ -65,9 +65,7 @@ class Console(Observer):
     def epoch(self, record: Record) -> None:
         epoch, elapsed = record["epoch"], time.monotonic() - self._began
         left = elapsed / (epoch - self._first) * (self._epochs - epoch)
-        figures = [
-            f"{short} {shown(n, record[n])}" for n, (short, _, _) in METRICS.items() if n in record
-        ]
+        figures = [f"{short} {value}" for _, short, _, value in shown(record)]
         clock = f"[{tqdm.format_interval(elapsed)}, {tqdm.format_interval(left)} left]"
         self.note("  ".join([f"epoch {epoch}/{self._epochs}", *figures, clock]))
 
@@ -75,10 +73,9 @@ class Console(Observer):
 def print_summary(config: Config, metrics: Mapping[str, Any]) -> None:
     stated = stated_for(config)
     print(f"On the {'validation' if config.validation else 'test'} set:")
-    for name, (_, label, _) in METRICS.items():
-        if name in metrics:
-            paper = f"   (the paper: {stated[name]})" if name in stated else ""
-            print(f"  {label:<26}{shown(name, metrics[name]):>9}{paper}")
+    for name, _, label, value in shown(metrics):
+        paper = f"   (the paper: {stated[name]})" if name in stated else ""
+        print(f"  {label:<26}{value:>9}{paper}")
     preset = configure(method=config.method, data=config.data)
     changed = set(preset.differences(config)) - {*WEIGHTS, "cond", "seed"}
     if stated and (changed or config.epochs != preset.epochs):

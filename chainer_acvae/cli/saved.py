@@ -34,7 +34,8 @@ def add_commands(commands: Commands) -> None:
         help=f"rows to decode under --to; -o is then {apply.OUTPUT_HELP} (default: ./transfer.csv, "
         "or ./transfer.npz for images)",
     )
-    parser.add_argument("--to", metavar="VALUE", help="the nuisance value to give FILE's rows")
+    swapped = "the nuisance value to give FILE's rows; with several, COLUMN=VALUE for each"
+    parser.add_argument("--to", action="append", metavar="VALUE", help=swapped)
     apply.add_row_flags(parser)
 
 

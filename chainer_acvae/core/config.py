@@ -29,7 +29,7 @@ RANGES = {
     "threads": (1, 1_024),
 }
 WEIGHTS = ("lambda_", "gamma", "beta", "alpha")
-LISTS = ("ignore", "kinds", "na_values", "columns")
+LISTS = ("ignore", "kinds", "na_values", "columns", "other_nuisances")
 READING = ("na_values", "encoding", "columns")  # how a file is read, for training and afterwards
 # A run stays the same run when these change.
 ADJUSTABLE = ("epochs", "device", "threads", "engine")
@@ -56,6 +56,7 @@ class Config:
     data: str = "mnist"
     test_data: str | None = None
     nuisance: str | None = None
+    other_nuisances: tuple[str, ...] = ()  # a list under `nuisance` puts all but its first here
     target: str | None = None
     ignore: tuple[str, ...] = ()
     kinds: tuple[str, ...] = ()  # "COLUMN=KIND"
@@ -63,6 +64,7 @@ class Config:
     na_values: tuple[str, ...] = ()  # further spellings of a missing value
     encoding: str | None = None  # of a text file; None is UTF-8
     columns: tuple[str, ...] = ()  # their names, for a text file with no header
+    split_by: str | None = None  # a column whose groups are held out whole
     validation: bool = False  # measure on rows held out of training, not on the test set
 
     engine: str = "fused"
@@ -70,10 +72,22 @@ class Config:
     threads: int | None = None  # None takes the BLAS library's own count
 
     def __post_init__(self) -> None:
+        if isinstance(named := self.nuisance, list | tuple) and named:
+            object.__setattr__(self, "nuisance", named[0])
+            object.__setattr__(self, "other_nuisances", named[1:])
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, _checked(field.name, getattr(self, field.name)))
         if self.engine == "portable" and self.dtype != "float32":
             raise AcvaeError(f"--engine portable is specified for float32, not {self.dtype}")
+
+    @property
+    def nuisances(self) -> tuple[str, ...]:
+        return () if self.nuisance is None else (self.nuisance, *self.other_nuisances)
+
+    @property
+    def format_version(self) -> int:
+        """Of its files. Releases that know only version 1 would misread these settings."""
+        return 2 if self.other_nuisances or self.split_by else 1
 
     @property
     def arithmetic(self) -> str:
@@ -107,7 +121,8 @@ SETTINGS = {field.name.rstrip("_"): field.name for field in dataclasses.fields(C
 
 
 def flag(name: str) -> str:
-    return "--kind" if name == "kinds" else "--" + name.rstrip("_").replace("_", "-")
+    name = {"kinds": "kind", "other_nuisances": "nuisance"}.get(name, name)
+    return "--" + name.rstrip("_").replace("_", "-")
 
 
 def _checked(name: str, value: Any) -> Any:

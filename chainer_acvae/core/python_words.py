@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from chainer_acvae.core.config import CHOICES, SETTINGS, flag
 from chainer_acvae.core.errors import AcvaeError
 
-ARGUMENTS = {flag(name): name for name in (*SETTINGS.values(), "out", "resume", "keep", "to")}
+ARGUMENTS = {flag(name): name for name in (*reversed(SETTINGS.values()), "out", "resume", "to")}
 VALUES = "|".join(
     ["vib, vfae or xie", "censored|invariant|vib|vfae|xie", *map("|".join, CHOICES.values())]
 )

@@ -17,7 +17,7 @@ import numpy as np
 from chainer_acvae import interrupts
 from chainer_acvae.core.errors import AcvaeError, refusing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION, LATEST_VERSION = 1, 2  # a file gets the lowest that can describe it
 PARTIAL = ".partial"
 
 
@@ -76,10 +76,10 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
-def check_version(path: Path | str, version: object, known: int = FORMAT_VERSION) -> None:
-    if version != known:
+def check_version(path: Path | str, version: object, known: int = LATEST_VERSION) -> None:
+    if version not in range(1, known + 1):
         raise AcvaeError(
-            f"{path} has format version {version}, and this release reads {known}: "
+            f"{path} has format version {version}, and this release reads up to {known}: "
             "upgrade chainer-acvae"
         )
 
@@ -105,14 +105,18 @@ def _hdf5_in(target: IO[bytes]) -> Iterator[h5py.File]:
 
 
 def write_archive(
-    path: Path, kind: str, arrays: Mapping[str, np.ndarray], details: Mapping[str, Any]
+    path: Path,
+    kind: str,
+    arrays: Mapping[str, np.ndarray],
+    details: Mapping[str, Any],
+    version: int = FORMAT_VERSION,
 ) -> None:
     """HDF5 with a checksum on everything. `details` is JSON, in the bytes of `acvae`."""
     # HDF5 cannot checksum a scalar, so those travel in the JSON.
     scalars = {name: array.item() for name, array in arrays.items() if not array.ndim}
     header = json.dumps({"kind": kind, "scalars": scalars, **details}).encode()
     with replacing(path) as target, _hdf5_in(target) as file:
-        file.attrs["format_version"] = FORMAT_VERSION
+        file.attrs["format_version"] = version
         for name, array in {**arrays, "acvae": np.frombuffer(header, np.uint8)}.items():
             if array.ndim:
                 file.create_dataset(name, data=array, chunks=array.shape, fletcher32=True)

@@ -3,13 +3,15 @@
 import dataclasses
 import hashlib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from chainer_acvae.nn import GAUSSIAN, KINDS, Layout, Layouts
+
+OPTIONAL = ("constant", "lost", "other_nuisances")  # stored only where they say something
 
 
 @dataclass(frozen=True)
@@ -35,20 +37,31 @@ class Schema:
     target: Column | None = None
     features: tuple[Column, ...] = ()  # in the user's order; empty for images
     image_shape: tuple[int, ...] | None = None
+    other_nuisances: tuple[Column, ...] = ()
+
+    @property
+    def nuisances(self) -> tuple[Column, ...]:
+        return self.nuisance, *self.other_nuisances
+
+    @property
+    def stored_nuisances(self) -> list[Column]:
+        """In the order of the columns of s."""
+        return _by_kind(self.nuisances)
 
     @property
     def layouts(self) -> Layouts:
         x = Layout(math.prod(self.image_shape)) if self.image_shape else _layout(*self.features)
-        return Layouts(x, _layout(self.nuisance), _layout(self.target) if self.target else Layout())
+        y = _layout(self.target) if self.target else Layout()
+        return Layouts(x, _layout(*self.nuisances), y)
 
     @property
     def stored_features(self) -> list[Column]:
         """The features in the order of x's columns."""
-        return sorted(self.features, key=lambda column: list(KINDS).index(column.kind))
+        return _by_kind(self.features)
 
     def to_json(self) -> dict[str, Any]:
         def known(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-            return {key: value for key, value in pairs if value or key not in ("constant", "lost")}
+            return {key: value for key, value in pairs if value or key not in OPTIONAL}
 
         return dataclasses.asdict(self, dict_factory=known)
 
@@ -63,7 +76,12 @@ class Schema:
             target=stored["target"] and column(stored["target"]),
             features=tuple(map(column, stored["features"])),
             image_shape=stored["image_shape"] and tuple(stored["image_shape"]),
+            other_nuisances=tuple(map(column, stored.get("other_nuisances", ()))),
         )
+
+
+def _by_kind(columns: Sequence[Column]) -> list[Column]:
+    return sorted(columns, key=lambda column: list(KINDS).index(column.kind))
 
 
 def _layout(*columns: Column) -> Layout:
@@ -74,7 +92,10 @@ def _layout(*columns: Column) -> Layout:
 
 @dataclass(frozen=True)
 class Split:
-    """Rows in the stored form of `Layout` and in the run's dtype; s and y have one column."""
+    """Rows in the stored form of `Layout` and in the run's dtype.
+
+    A held-out row's group that training did not see is numbered beyond the column's categories.
+    """
 
     x: np.ndarray
     s: np.ndarray

@@ -1,15 +1,18 @@
-"""The audit of a saved run, and the files that it writes."""
+"""The audit of a saved run or of a file of codes, and the files that it writes."""
 
 import os
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from chainer_acvae import figures
+from chainer_acvae import data, figures
 from chainer_acvae.auditing.attack import Progress
+from chainer_acvae.auditing.given import audit_columns
 from chainer_acvae.auditing.model import audit_model
-from chainer_acvae.core import AcvaeError, refusing, storage
+from chainer_acvae.core import AcvaeError, Config, refusing, storage
+from chainer_acvae.data.readers.table import Table
 from chainer_acvae.figures.leakage import depth_figure, tsne_figure
 from chainer_acvae.training.folder import AUDIT_FILES
 from chainer_acvae.training.saved import open_run
@@ -27,13 +30,41 @@ def audit_run(
 ) -> dict[str, Any]:
     """Audits a run folder or a model.h5 on one thread, and gives the content of audit.json."""
     model, dataset = open_run(path, device)
-    folder = audit_folder(path, out)
+    return _written(audit_folder(path, out), lambda: audit_model(model, dataset, seed, progress))
+
+
+def audit_file(
+    config: Config,
+    codes: Sequence[str],
+    out: Path | None,
+    note: Callable[[str], object],
+    progress: Progress,
+) -> dict[str, Any]:
+    """Audits the columns of a file that match `codes`, or all that have no other role."""
+    dataset = data.load(config)
+    for line in dataset.notes:
+        note(line)
+    if dataset.schema.image_shape:
+        raise AcvaeError(
+            f"{config.data} holds images; if they are codes, give --kind 'x*=gaussian'"
+        )
+    features = Table(
+        config.data, tuple(column.name for column in dataset.schema.features), lambda names: []
+    )
+    chosen = {name for given in codes or ["*"] for name in features.matching(given, "--codes")}
+    folder = audit_folder(config.data, out)
+    return _written(
+        folder, lambda: audit_columns(dataset, chosen.__contains__, config.seed, progress)
+    )
+
+
+def _written(folder: Path, run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     with refusing(f"cannot use {folder} as a folder", OSError):
         folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
         raise AcvaeError(f"cannot write in {folder}: name another folder with --out")
     with threadpool_limits(1):
-        audit = audit_model(model, dataset, seed, progress)
+        audit = run()
     figures.save(depth_figure(audit), folder / DEPTH_PLOT)
     figures.save(tsne_figure(audit), folder / TSNE_PLOT)
     storage.write_json(folder / JSON, audit)  # last, as it says whose the pictures are

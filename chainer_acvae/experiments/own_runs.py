@@ -22,6 +22,8 @@ LEAKS = {
     "adversary_r2": "co-trained adversary, R2",
 }
 KEPT = {
+    "kept_accuracy": "a new probe's accuracy",
+    "kept_r2": "a new probe's R2",
     "elbo": "ELBO",
     "prediction_accuracy": "prediction accuracy",
     "prediction_r2": "prediction R2",

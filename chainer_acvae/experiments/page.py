@@ -70,7 +70,7 @@ planned after two German cells had failed, so they are not counted among the che
 
 ### The strict audit
 
-The same runs again. Each strict figure is the best of six adversaries; an AUC of 0.5 is guessing.
+The same runs again. Each strict figure is the best of {adversaries}; an AUC of 0.5 is guessing.
 `xie` has a deterministic encoder, so its codes are its means.
 
 {strict}
@@ -113,6 +113,7 @@ def render(results: Sequence[Result]) -> str:
         wang=_claims(wang),
         moyer=_claims(moyer),
         by_sex=_claims(claims.moyer_claims(results, claims.GERMAN_BY_SEX)),
+        adversaries=_adversaries(audited),
         strict=_strict(results),
         compared=_compared(audited),
         understated=_understated(audited),
@@ -129,6 +130,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 def _claims(judged: Iterable[Claim]) -> str:
     rows = ([*claim[:4], f"**{claim.verdict}**"] for claim in judged)
     return table(["Claim", "Holds if", "Paper", "Ours", "Verdict"], rows)
+
+
+def _adversaries(audited: Sequence[Result]) -> str:
+    words = {6: "six adversaries, without the extra trees", 7: "seven adversaries"}
+    counts = sorted({int(result.figures.get("adversaries", 6)) for result in audited} & set(words))
+    return ", or of ".join(map(words.__getitem__, counts or [7]))
 
 
 def _strict(results: Sequence[Result]) -> str:

@@ -25,10 +25,14 @@ AUDIT = (
 ENVIRONMENT = ("chainer_acvae", "python", "chainer", "numpy", "blas", "blas_kernel", "cpu", "gpu")
 SCORES = sorted(METRICS, key=lambda name: name.startswith("prediction"))  # in the released order
 LATER = ("simd", "arithmetic", "data_sha256")  # optional, and last, so that no column moves
+LATER_SETTINGS = (*READING, "other_nuisances", "split_by")
+# How many strict adversaries the audit had; six if a row does not say. And a new probe's score.
+LATER_FIGURES = ("adversaries", "kept_accuracy", "kept_r2")
 LABELS = ("weights_sha256", *ENVIRONMENT, *LATER)
 COLUMNS = (
-    *(name for name in SETTINGS if name not in READING),
-    *(*SCORES, *AUDIT, "weights_sha256", *ENVIRONMENT, "format_version", *LATER, *READING),
+    *(name for name in SETTINGS if name not in LATER_SETTINGS),
+    *(*SCORES, *AUDIT, "weights_sha256", *ENVIRONMENT, "format_version", *LATER),
+    *(*LATER_SETTINGS, *LATER_FIGURES),
 )
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -67,7 +71,7 @@ def write_table(path: Path, results: Sequence[Result]) -> None:
     writer.writeheader()
     for result in results:
         row = result.config.to_json() | result.figures | result.labels
-        row["format_version"] = storage.FORMAT_VERSION
+        row["format_version"] = result.config.format_version
         writer.writerow({column: _to_cell(value) for column, value in row.items()})
     storage.write_atomically(path, text.getvalue().encode())
 
@@ -104,7 +108,11 @@ def _from_row(path: Path, row: dict[str, str]) -> Result:
 
     return Result(
         Config.from_json({column: setting(column) for column in SETTINGS if column in cells}),
-        {column: float(cells[column]) for column in (*METRICS, *AUDIT) if column in cells},
+        {
+            column: float(cells[column])
+            for column in (*METRICS, *AUDIT, *LATER_FIGURES)
+            if column in cells
+        },
         {column: cells[column] for column in LABELS if column in cells},
     )
 
@@ -135,4 +143,9 @@ def _audit_figures(audit: dict[str, Any]) -> dict[str, float]:
             else:
                 codes = "" if result["codes"] == "sampled" else f"_{result['codes']}"
                 figures[f"paper{result['depth']}{codes}_{score}"] = result[score]
-    return {name: value for name, value in figures.items() if name in AUDIT and value is not None}
+    strict = [r for r in audit["results"] if (r["codes"], r["protocol"]) == ("sampled", "strict")]
+    figures["adversaries"] = len(strict)
+    if audit.get("kept"):
+        figures |= {f"kept_{name}": value for name, value in audit["kept"]["results"][0].items()}
+    known = (*AUDIT, *LATER_FIGURES)
+    return {name: value for name, value in figures.items() if name in known and value is not None}

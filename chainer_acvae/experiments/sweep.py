@@ -17,7 +17,7 @@ from chainer_acvae.training.folder import RunFolder
 Slot: TypeAlias = Callable[[Job, Path], None]  # finishes one job at a time, or raises
 DATA_SETTINGS = (
     *("data", "test_data", "nuisance", "target", "ignore", "kinds", "missing", *READING),
-    *("validation", "seed", "dtype"),
+    *("other_nuisances", "split_by", "cond", "validation", "seed", "dtype"),
 )
 
 

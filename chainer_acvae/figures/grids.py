@@ -21,7 +21,7 @@ def transfer_grid(model: Model, test: Split, seed: int = 0) -> np.ndarray:
     _require_images(model)
     order = stream(seed, "examples").permutation(len(test))
     if not model.schema.nuisance.continuous:
-        order = order[np.unique(test.s[order, 0], return_index=True)[1]]
+        order = order[np.unique(test.s[order, _place(model)], return_index=True)[1]]
     examples = test[order[:SIDE]]
     z = model.codes(examples.x, examples.s, seed=seed)
     return _as_images(model, [examples.x, *_under_each_value(model, z)])
@@ -61,9 +61,18 @@ def _require_images(model: Model) -> None:
 
 
 def _under_each_value(model: Model, z: np.ndarray) -> list[np.ndarray]:
-    sizes = model.method.layouts.s.categorical
-    values = np.arange(min(sizes[0], SIDE)) if sizes else np.linspace(-2, 2, SIDE)
-    return [model.reconstructions(z, np.full((len(z), 1), value, z.dtype)) for value in values]
+    """Of the first nuisance. Any other is at its usual value."""
+    count = len(model.schema.nuisance.categories)
+    s = np.array([[column.fill for column in model.schema.stored_nuisances]] * len(z), z.dtype)
+    rows = []
+    for value in np.arange(min(count, SIDE)) if count else np.linspace(-2, 2, SIDE):
+        s[:, _place(model)] = value
+        rows.append(model.reconstructions(z, s))
+    return rows
+
+
+def _place(model: Model) -> int:
+    return model.schema.stored_nuisances.index(model.schema.nuisance)
 
 
 def _as_images(model: Model, rows: list[np.ndarray]) -> np.ndarray:

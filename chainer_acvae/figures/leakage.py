@@ -17,7 +17,7 @@ PROTOCOLS = {
     "paper": ("paper: absolute error", "tab:blue", -0.07),
     "strict": ("strict protocol", "tab:orange", 0.07),
 }
-BESIDE_THE_DEPTHS = {"wide": 4, "trees": 5}
+BESIDE_THE_DEPTHS = {"wide": 4, "trees": 5, "extra": 6}
 # Red is the largest category, as in the paper. Those beyond this list share grey.
 COLOURS = [colormaps["tab10"](number) for number in (3, 0, 2, 1, 4, 5, 6, 8, 9)] + ["black"]
 LABEL_LENGTH = 30
@@ -39,11 +39,13 @@ def draw_depth(axes: Axes, audit: Audit, codes: str = "sampled", score: str = "a
         axes.axhline(
             max(raw), color="grey", linestyle=":", label=f"best on {audit['codes']['raw']}"
         )
+    if floor := audit.get("floor"):
+        axes.axhline(floor[score], color="tab:green", linestyle=":", label="from the target alone")
     if score == "accuracy":
         axes.axhline(audit["majority_share"], color="black", ls="--", lw=1, label="majority share")
     elif (chance := {"auc": 0.5, "r2": 0.0}.get(score)) is not None:
         axes.axhline(chance, color="black", ls="-.", lw=1, label="guessing")
-    axes.set_xticks(range(6), ["0", "1", "2", "3", "2 × 256", "trees"])
+    axes.set_xticks(range(7), ["0", "1", "2", "3", "2 × 256", "trees", "extra"])
     axes.set_xlabel("hidden layers of 64, then the other adversaries")
     axes.set_ylabel(f"adversary's {HEADINGS[score]}")
     axes.set_title(audit["codes"][codes].capitalize(), fontsize=10)
@@ -52,11 +54,13 @@ def draw_depth(axes: Axes, audit: Audit, codes: str = "sampled", score: str = "a
 
 def draw_tsne(axes: Axes, audit: Audit, legend: bool = True) -> None:
     """The first held-out rows' codes, coloured by the nuisance."""
-    (x, y), c = np.transpose(audit["tsne"]["points"]), np.array(audit["tsne"]["c"])
-    name = _short(audit["nuisance"]["name"])
+    _scatter(axes, audit["tsne"]["points"], audit["nuisance"] | {"c": audit["tsne"]["c"]}, legend)
+
+
+def _scatter(axes: Axes, points: Any, column: Mapping[str, Any], legend: bool) -> None:
+    (x, y), c, name = np.transpose(points), np.array(column["c"]), _short(column["name"])
     axes.set(xticks=[], yticks=[])
-    axes.set_title(f"t-SNE of {audit['codes'][audit['tsne']['codes']]}", fontsize=10)
-    if audit["nuisance"]["continuous"]:
+    if column["continuous"]:
         dots = axes.scatter(x, y, c=c, s=8, linewidths=0)
         if legend:
             axes.figure.colorbar(dots, ax=axes, label=f"{name} (standardised)")
@@ -66,7 +70,8 @@ def draw_tsne(axes: Axes, audit: Audit, legend: bool = True) -> None:
     # One call, in the rows' order, so that no category is painted over another.
     axes.scatter(x, y, c=[colours.get(value, "lightgrey") for value in c], s=8, linewidths=0)
     if legend:
-        entries = [(audit["nuisance"]["categories"][v], colours[v]) for v in sorted(colours)]
+        known = dict(enumerate(column["categories"]))
+        entries = [(known.get(v, "a new group"), colours[v]) for v in sorted(colours)]
         if len(values) > len(colours):
             entries.append((f"{len(values) - len(colours)} others", "lightgrey"))
         handles = [axes.scatter([], [], color=colour, s=16) for _, colour in entries]
@@ -100,8 +105,18 @@ def depth_figure(audit: Audit) -> Figure:
 
 
 def tsne_figure(audit: Audit) -> Figure:
-    figure = Figure((6.2, 5), layout="constrained")
-    draw_tsne(figure.add_subplot(), audit)
+    """Raw features beside codes, coloured in turn by each nuisance and by the target."""
+    tsne = audit["tsne"]
+    panels = {"raw": tsne["raw_points"], tsne["codes"]: tsne["points"]}
+    panels = {audit["codes"][kind]: points for kind, points in panels.items() if points}
+    columns = [audit["nuisance"] | {"c": tsne["c"]}, *tsne["others"]]
+    figure = Figure((1.8 + 4 * len(panels), 0.6 + 3.7 * len(columns)), layout="constrained")
+    for row, column in zip(
+        figure.subplots(len(columns), len(panels), squeeze=False), columns, strict=True
+    ):
+        for axes, (title, points) in zip(row, panels.items(), strict=True):
+            _scatter(axes, points, column, legend=axes is row[-1])
+            axes.set_title(f"t-SNE of {title}", fontsize=10)
     figure.supxlabel(
         f"The first {len(audit['tsne']['c']):,} {audit['held_out']} rows. "
         "Colours can look well mixed while the codes leak.",

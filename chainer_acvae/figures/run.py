@@ -7,10 +7,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from chainer_acvae.data import Split
-from chainer_acvae.figures import save
+from chainer_acvae.figures import plain, save
 from chainer_acvae.figures.grids import grid_figure, sample_grid, transfer_grid
 from chainer_acvae.inference.model import Model
-from chainer_acvae.training.metrics import METRICS
+from chainer_acvae.training.metrics import shown
 
 
 def draw_run(folder: Path, model: Model, test: Split, history: list[dict[str, Any]]) -> list[Path]:
@@ -39,7 +39,9 @@ def sample_figure(model: Model, seed: int = 0) -> Figure:
 
 
 def curves(history: list[dict[str, Any]], held_out: str) -> Figure:
-    titles = {"train_loss": "training loss"} | {n: full for n, (_, full, _) in METRICS.items()}
+    titles = {"train_loss": "training loss"} | {
+        key: plain(full) for key, _, full, _ in shown(history[-1])
+    }
     names = [name for name in titles if history[-1].get(name) is not None]
     figure = Figure((3.2 * len(names), 3.1), layout="constrained")
     epochs = [record["epoch"] for record in history]

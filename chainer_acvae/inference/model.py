@@ -22,7 +22,8 @@ class Model(Fitted):
     __module__ = "chainer_acvae"  # pickles name the public API alone
 
     def save(self, path: str | Path) -> None:
-        storage.write_archive(Path(path), "model", *_contents(self.method, self.schema))
+        contents = _contents(self.method, self.schema)
+        storage.write_archive(Path(path), "model", *contents, self.config.format_version)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"version": PICKLE_VERSION, "contents": _contents(self.method, self.schema)}
@@ -40,14 +41,17 @@ class Model(Fitted):
     # `serving` late, because pandas and Arrow would delay the first step of training.
 
     @python_errors()
-    def encode(self, x: Any, s: Any = None, *, mean: bool = False, seed: int = 0) -> np.ndarray:
+    def encode(
+        self, x: Any, s: Any = None, *, mean: bool = False, seed: int = 0, noise: str = "batch"
+    ) -> np.ndarray:
         """A sampled code per row; with `mean`, the posterior mean, which leaks more.
 
         `s` is needed only if the encoder takes it and the DataFrame `x` lacks that column.
+        With noise="row", a row gets the same code whatever is sent with it.
         """
         from chainer_acvae.inference import serving
 
-        return serving.all_codes(self, serving.arrays_of(self, x, s), mean, seed)
+        return serving.all_codes(self, serving.arrays_of(self, x, s), mean, seed, noise)
 
     @python_errors()
     def decode(self, z: Any, s: Any = None) -> Any:
@@ -57,21 +61,32 @@ class Model(Fitted):
         return serving.decoded(self, z, s)
 
     @python_errors()
-    def transfer(self, x: Any, s: Any = None, *, to: Any, mean: bool = False, seed: int = 0) -> Any:
+    def transfer(
+        self,
+        x: Any,
+        s: Any = None,
+        *,
+        to: Any,
+        mean: bool = False,
+        seed: int = 0,
+        noise: str = "batch",
+    ) -> Any:
         """The rows as they would be under the nuisance value `to`, in the form of `x`."""
         from chainer_acvae.inference import serving
 
         arrays = serving.arrays_of(self, x, s)
         swap = serving.Swap(self, to, len(arrays.x), "to")
-        return swap.like(serving.all_codes(self, arrays, mean, seed), arrays)
+        return swap.like(serving.all_codes(self, arrays, mean, seed, noise), arrays)
 
     @python_errors()
-    def predict(self, x: Any, s: Any = None, *, mean: bool = False, seed: int = 0) -> np.ndarray:
+    def predict(
+        self, x: Any, s: Any = None, *, mean: bool = False, seed: int = 0, noise: str = "batch"
+    ) -> np.ndarray:
         """A supervised method's likeliest label, or expected value, for each row."""
         from chainer_acvae.inference import serving
 
         self.require("predictor")
-        z = serving.all_codes(self, serving.arrays_of(self, x, s), mean, seed)
+        z = serving.all_codes(self, serving.arrays_of(self, x, s), mean, seed, noise)
         return next(iter(serving.predictions(self, z).values()))
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import scipy.special
 
-from chainer_acvae.core import AcvaeError, counted, items, listed, stream
+from chainer_acvae.core import AcvaeError, counted, items, listed
 from chainer_acvae.core.python_words import in_python
 from chainer_acvae.data.prepare import convert, notes
 from chainer_acvae.data.prepare.extremes import Strays
 from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of
 from chainer_acvae.data.readers.table import Table, column_names
+from chainer_acvae.inference import noise as noises
 from chainer_acvae.inference.fitted import Fitted
 
 
@@ -31,7 +32,11 @@ class Encoding:
         seed: int,
         keep: Sequence[str] = (),
         na_values: Sequence[str] | None = None,
+        noise: str = "batch",
     ) -> None:
+        if noise not in noises.KINDS:
+            raise AcvaeError(f"noise must be 'batch' or 'row', not {noise!r}")
+        self._by_row = noise == "row"
         if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
             raise AcvaeError(f"seed must be a whole number, 0 or more, not {seed!r}")
         self.model, self.source, self.rows = model, source, 0
@@ -41,23 +46,21 @@ class Encoding:
         self._pixels, table = _opened(model, source)
         absent = items(model.config.na_values if na_values is None else na_values)
         self.table = dataclasses.replace(table, absent=tuple(absent))
-        self._nuisance = [model.schema.nuisance] if model.method.encoder_takes_s else []
+        self._nuisance = model.schema.stored_nuisances if model.method.encoder_takes_s else []
         self.table.require(column.name for column in model.schema.features)
-        if self._nuisance and model.schema.nuisance.name not in self.table.columns:
+        for name in (c.name for c in self._nuisance if c.name not in self.table.columns):
             needs = "this encoder (--cond full) also needs the nuisance"
-            if isinstance(source, Arrays) and (
-                flaw := source.flaws.get(model.schema.nuisance.name)
-            ):
+            if isinstance(source, Arrays) and (flaw := source.flaws.get(name)):
                 raise AcvaeError(f"{needs}: {flaw}")
             if isinstance(source, Arrays) and not isinstance(source.x, pd.DataFrame):
                 raise AcvaeError(f"{needs}, as s")
-            self.table.require([model.schema.nuisance.name], preface=f"{needs}, s: ")
+            self.table.require([name], preface=f"{needs}, s: ")
         self._keep = [name for given in keep for name in self.table.matching(given, "--keep")]
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, dict[str, pa.Array]]]:
         features, dtype = self.model.schema.stored_features, self.model.config.dtype
         columns = [*features, *self._nuisance]
-        noise = None
+        noise: Any = None
         names = [column.name for column in columns] + self._keep
         verbatim = frozenset([*self._keep, *(c.name for c in columns if c.categories)])
         table = dataclasses.replace(self.table, verbatim=verbatim)
@@ -81,7 +84,9 @@ class Encoding:
             s = convert.stored_rows(self._nuisance, chunk, dtype) if self._nuisance else None
             if not self.rows:
                 first_number = numbers[0]
-                noise = None if self._seed is None else _noise_for(x[0], self._seed)
+                noise = None if self._seed is None else noises.for_batch(x[0], self._seed)
+            if self._by_row and self._seed is not None:
+                noise = noises.ForRows(x, s, self._seed)
             self.rows += size
             self._blank_rows = int(numbers[-1] - first_number) + 1 - self.rows
             yield self.model.drawn_codes(x, s, noise), kept
@@ -97,11 +102,6 @@ class Encoding:
             told.append(f"Took some labels of {listed(sorted(self._lost))}, {cause}, as missing.")
         told += self._strays.notes()
         return told + ([notes.filled(self._filled)] if self._filled else [])
-
-
-def _noise_for(first_row: np.ndarray, seed: int) -> np.random.Generator:
-    """The seed alone would give every call the same noise, and rows sent singly would leak."""
-    return stream(seed, f"codes {(first_row.astype(float).round(3) + 0.0).tolist()}")
 
 
 def _opened(model: Fitted, source: Table | Arrays) -> tuple[np.ndarray | None, Table]:
@@ -124,11 +124,21 @@ def _opened(model: Fitted, source: Table | Arrays) -> tuple[np.ndarray | None, T
 
 def arrays_of(model: Fitted, x: Any, s: Any) -> Arrays:
     """What a caller in Python gave."""
-    return Arrays.of("x", x, {} if s is None else {model.schema.nuisance.name: s})
+    return Arrays.of("x", x, {} if s is None else by_nuisance(model, s, "s"))
 
 
-def all_codes(model: Fitted, source: Arrays, mean: bool, seed: int) -> np.ndarray:
-    encoding = Encoding(model, source, mean, seed)
+def by_nuisance(model: Fitted, values: Any, argument: str) -> dict[str, Any]:
+    """One nuisance's values come as they are, and those of several under their names."""
+    names = [column.name for column in model.schema.nuisances]
+    if not names[1:] and not isinstance(values, Mapping):
+        return {names[0]: values}
+    if not isinstance(values, Mapping | pd.DataFrame) or not set(values) <= set(names):
+        raise AcvaeError(f"{argument} must give values under the nuisances' names: {listed(names)}")
+    return {name: values[name] for name in names if name in values}
+
+
+def all_codes(model: Fitted, source: Arrays, mean: bool, seed: int, noise: str) -> np.ndarray:
+    encoding = Encoding(model, source, mean, seed, noise=noise)
     codes = np.concatenate([z for z, _ in encoding])
     for note in encoding.notes():
         warnings.warn(in_python(note), stacklevel=4)
@@ -144,15 +154,18 @@ def checked_codes(model: Fitted, z: Any) -> np.ndarray:
     return np.ascontiguousarray(codes, model.config.dtype)
 
 
-def stored_nuisance(model: Fitted, values: Any, rows: int, name: str) -> np.ndarray:
-    """The argument `name`, which is a label or number, or one for each row."""
-    column = model.schema.nuisance
-    table = table_of(name, [(column.name, as_vector(name, values, rows))])
+def stored_nuisance(model: Fitted, values: Any, rows: int, argument: str) -> np.ndarray:
+    """An argument that gives each nuisance a label or number, or one for each row."""
+    given, columns = by_nuisance(model, values, argument), model.schema.stored_nuisances
+    names = [column.name for column in columns]
+    if absent := [name for name in names if name not in given]:
+        raise AcvaeError(f"{argument} needs a value of {absent[0]!r} too")
+    table = table_of(argument, [(name, as_vector(argument, given[name], rows)) for name in names])
     parts = []
-    for chunk in table.chunks([column.name]):
-        if chunk[column.name].missing.any():
-            raise AcvaeError(f"{name} needs a value of {column.name!r}, and one is missing")
-        parts.append(convert.stored_rows([column], chunk, model.config.dtype))
+    for chunk in table.chunks(names):
+        if gaps := [name for name in names if chunk[name].missing.any()]:
+            raise AcvaeError(f"{argument} needs a value of {gaps[0]!r}, and one is missing")
+        parts.append(convert.stored_rows(columns, chunk, model.config.dtype))
     return np.concatenate(parts)
 
 
@@ -180,17 +193,19 @@ class Swap:
         if not model.method.decoder_takes_s:
             raise AcvaeError("this decoder (--cond basic) is not given the nuisance to swap")
         self._model, self._s = model, stored_nuisance(model, to, rows, argument)
-        nuisance = model.schema.nuisance
-        if nuisance.categories:
-            self._shown = convert.restored(nuisance, self._s[:, 0])
-        else:  # as given: the stored value is rounded
-            self._shown = as_vector(argument, to, rows).to_numpy("float64")
+        given = by_nuisance(model, to, argument)
+        self._shown = {  # a number as it was given: the stored value is rounded
+            column.name: convert.restored(column, values)
+            if column.categories
+            else as_vector(argument, given[column.name], rows).to_numpy("float64")
+            for column, values in zip(model.schema.stored_nuisances, self._s.T, strict=True)
+        }
 
     def columns(self, z: np.ndarray, source: Table | Arrays) -> dict[str, np.ndarray]:
         """In the source's form: a table's features and nuisance in its order, or arrays x and s."""
         model, schema = self._model, self._model.schema
-        x = model.reconstructions(z, np.broadcast_to(self._s, (len(z), 1)).copy())
-        s = np.broadcast_to(self._shown, len(z))
+        x = model.reconstructions(z, np.broadcast_to(self._s, (len(z), len(self._shown))).copy())
+        s = {name: np.broadcast_to(values, len(z)) for name, values in self._shown.items()}
         if isinstance(source, Table):
             order = source.columns
         elif isinstance(source.x, pd.DataFrame) and not schema.image_shape:
@@ -200,8 +215,9 @@ class Swap:
                 x = np.column_stack(list(feature_columns(model, x).values()))
             elif source.white == 255:
                 x = np.rint(255 * x).astype(np.uint8)
-            return {"x": x.reshape(len(z), *source.x.shape[1:]), "s": s}
-        columns = feature_columns(model, x) | {schema.nuisance.name: s}
+            vectors = s if schema.other_nuisances else {"s": s[schema.nuisance.name]}
+            return {"x": x.reshape(len(z), *source.x.shape[1:]), **vectors}
+        columns = feature_columns(model, x) | s
         return {name: columns[name] for name in order if name in columns}
 
     def like(self, z: np.ndarray, source: Arrays) -> np.ndarray | pd.DataFrame:

@@ -15,8 +15,10 @@ class VFAE(Method):
     supervised = True
 
     def __init__(self, config: Config, layouts: Layouts) -> None:
-        if not layouts.s.categorical:
-            option = quoted(f"{config.nuisance}=categorical")
+        if layouts.s.gaussian or not layouts.s.categorical:
+            option = quoted(
+                f"{'COLUMN' if config.other_nuisances else config.nuisance}=categorical"
+            )
             raise AcvaeError(
                 "--method vfae compares groups, so its nuisance cannot be continuous; "
                 f"if its numbers name groups, give --kind {option}"

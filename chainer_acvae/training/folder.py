@@ -96,7 +96,10 @@ class RunFolder:
 
     def write_manifest(self, manifest: Manifest) -> None:
         facts = vars(manifest).copy()
-        settings = {"format_version": storage.FORMAT_VERSION, **facts.pop("config").to_json()}
+        settings = {
+            "format_version": manifest.config.format_version,
+            **facts.pop("config").to_json(),
+        }
         storage.write_json(self.config, settings | facts)
 
     def read_manifest(self) -> Manifest:
@@ -135,7 +138,9 @@ class RunFolder:
             "data_sha256": data_sha256,
             "history": training.history,
         }
-        storage.write_archive(self.snapshot, "snapshot", training.state(), details)
+        storage.write_archive(
+            self.snapshot, "snapshot", training.state(), details, training.config.format_version
+        )
         self.publish(training)
 
     def publish(self, training: Training) -> None:

@@ -48,7 +48,7 @@ class Training:
         self.model = Model(self.method, dataset.schema)
         self.updater = Updater(self.method, dataset.train)
         self.history: list[Record] = []
-        self._evaluate = Evaluator(self.method, dataset.test)
+        self._evaluate = Evaluator(self.method, dataset.schema, dataset.test)
 
     def run(self, *extensions: Callable[[Any], object], until: Any = None) -> None:
         """Train up to `config.epochs`, or to the first step at which `until()` holds.

@@ -1,14 +1,16 @@
 """The ELBO and the co-trained adversary's score, on sampled codes of held-out rows."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from chainer_acvae.core import Array, stream
-from chainer_acvae.core.statistics import STATISTICS, Statistics
-from chainer_acvae.data import Split
+from chainer_acvae.core import Array, stream, to_host
+from chainer_acvae.core.statistics import STATISTICS
+from chainer_acvae.data import Schema, Split
 from chainer_acvae.methods import Batch, Method
+from chainer_acvae.nn import CATEGORICAL, GAUSSIAN
 from chainer_acvae.nn.losses import nll, prior_kl
 from chainer_acvae.training.batches import DeviceSplit
 
@@ -28,56 +30,86 @@ METRICS = {
 class Evaluator:
     """Every call sees the same noise, so a saved model gives its run's last metrics again."""
 
-    def __init__(self, method: Method, split: Split) -> None:
-        self._method, self._split = method, split
+    def __init__(self, method: Method, schema: Schema, split: Split) -> None:
+        self._method, self._schema, self._split = method, schema, split
         self._on_device = DeviceSplit(method, split)
+        self._statistics = STATISTICS[method.config.arithmetic]
 
     def __call__(self) -> dict[str, Any]:
-        """A score against a constant is undefined, and is None."""
-        method, split = self._method, self._split
-        statistics = STATISTICS[method.config.arithmetic]
+        """A score is None against a constant, or where there are groups that are new."""
+        method, split, statistics = self._method, self._split, self._statistics
         size = max(1, CODES_PER_BATCH // method.config.k)
         totals: dict[str, Array] = defaultdict(float)
         with method.inferring():
             for batch in self._on_device.batches(size, stream(method.config.seed, "evaluation")):
-                for name, mean in _batch_means(method, batch, statistics).items():
+                for name, mean in self._batch_means(batch).items():
                     totals[name] += mean.astype("float64") * len(batch.x)
-            metrics: dict[str, Any] = {
-                name: float(total) / len(split) for name, total in totals.items()
-            }
+            metrics: dict[str, Any] = {n: float(total) / len(split) for n, total in totals.items()}
 
-        for name, values in (("adversary", split.s), ("prediction", split.y)):
-            if values is not None and f"{name}_squared_error" in metrics:
-                error = metrics.pop(f"{name}_squared_error")
-                metrics[f"{name}_r2"] = (
-                    1 - error / statistics.variance(values) if np.ptp(values) else None
-                )
-        # Wang Eq. 5. A poor adversary makes it negative; it is not clipped.
-        entropy = method.layouts.s.blocks[0].kind.entropy(split.s, statistics)
-        information = entropy - metrics["adversary_cross_entropy"]
-        metrics["mutual_information"] = information if np.ptp(split.s) else None
+        several = bool(self._schema.other_nuisances)
+        scored: list[tuple[str, str, Any]] = [("prediction", "", split.y)]
+        for place, column in enumerate(self._schema.stored_nuisances):
+            values, whose = split.s[:, place : place + 1], f"[{column.name}]" * several
+            scored.insert(-1, ("adversary", whose, values))
+            if column.categories and values.max() >= len(column.categories):
+                metrics[f"adversary_accuracy{whose}"] = metrics["adversary_cross_entropy"] = None
+        for name, whose, values in scored:
+            if (error := metrics.pop(f"{name}_squared_error{whose}", None)) is not None:
+                r2 = 1 - error / statistics.variance(values) if np.ptp(values) else None
+                metrics[f"{name}_r2{whose}"] = r2
+        if not several:  # Wang Eq. 5. A poor adversary makes it negative; it is not clipped.
+            entropy = method.layouts.s.blocks[0].kind.entropy(split.s, statistics)
+            cross_entropy = metrics["adversary_cross_entropy"]
+            defined = cross_entropy is not None and np.ptp(split.s)
+            metrics["mutual_information"] = entropy - cross_entropy if defined else None
         if method.has_prior:
             # Wang Eq. 4: γ is 1 here, whatever was trained.
             metrics = {"elbo": -metrics["kl"] - metrics["nll"], **metrics}
         return metrics
 
-
-def _batch_means(method: Method, batch: Batch, statistics: Statistics) -> dict[str, Array]:
-    posterior, z = method.encode(batch.x, batch.s, batch.noise)
-    means = {"kl": prior_kl(posterior).array} if method.has_prior else {}
-    if "decoder" in method.nets:
-        means["nll"] = method.reconstruction_nll(batch, z).array
-    for name, network, rows, layout in (
-        ("adversary", "adversary", batch.s, method.layouts.s),
-        ("prediction", "predictor", batch.y, method.layouts.y),
-    ):
-        if network in method.nets:
+    def _batch_means(self, batch: Batch) -> dict[str, Array]:
+        method = self._method
+        posterior, z = method.encode(batch.x, batch.s, batch.noise)
+        means = {"kl": prior_kl(posterior).array} if method.has_prior else {}
+        if "decoder" in method.nets:
+            means["nll"] = method.reconstruction_nll(batch, z).array
+        for name, network, rows, layout in (
+            ("adversary", "adversary", batch.s, method.layouts.s),
+            ("prediction", "predictor", batch.y, method.layouts.y),
+        ):
+            if network not in method.nets:
+                continue
             outputs, observed = method.nets[network](z), batch.tiled(rows)
             means[f"{name}_cross_entropy"] = nll(outputs, observed=observed, layout=layout).array
-            score, value = layout.blocks[0].kind.score(observed, outputs.array, statistics)
-            means[f"{name}_{score}"] = value
-    return means
+            if layout.columns > 1:
+                means |= self._each_nuisance(to_host(observed), to_host(outputs.array))
+            else:
+                score, value = layout.blocks[0].kind.score(
+                    observed, outputs.array, self._statistics
+                )
+                means[f"{name}_{score}"] = value
+        return means
+
+    def _each_nuisance(self, observed: np.ndarray, outputs: np.ndarray) -> dict[str, Array]:
+        layout, means = self._method.layouts.s, {}
+        parts: list[tuple[Any, slice, slice]] = [
+            (GAUSSIAN, slice(n, n + 1), slice(n, n + 1)) for n in range(layout.gaussian)
+        ]
+        parts += [block for block in layout.blocks if block.kind is CATEGORICAL]
+        for column, (kind, given, guessed) in zip(
+            self._schema.stored_nuisances, parts, strict=True
+        ):
+            score, value = kind.score(observed[:, given], outputs[:, guessed], self._statistics)
+            means[f"adversary_{score}[{column.name}]"] = value
+        return means
 
 
-def shown(name: str, value: float | None) -> str:
-    return "undefined" if value is None else format(value, METRICS[name][2])
+def shown(record: Mapping[str, Any]) -> Iterator[tuple[str, str, str, str]]:
+    """Each metric's key, short name, full name and value. With several nuisances a key ends in
+    the name of one, in brackets."""
+    for known, (short, full, form) in METRICS.items():
+        for key, value in record.items():
+            if key.partition("[")[0] == known:
+                whose = key.removeprefix(known)
+                text = "undefined" if value is None else format(value, form)
+                yield key, short + whose, full + whose, text

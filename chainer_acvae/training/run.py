@@ -8,7 +8,7 @@ from chainer_acvae import data, methods
 from chainer_acvae.core import AcvaeError
 from chainer_acvae.core.config import ADJUSTABLE, Config, flag
 from chainer_acvae.core.devices import resolve_device
-from chainer_acvae.training import environment
+from chainer_acvae.training import cautions, environment
 from chainer_acvae.training.folder import Manifest, RunFolder, run_name
 from chainer_acvae.training.loop import Diverged, Observer, Training
 
@@ -52,12 +52,16 @@ def run(
                 folder.save(training, manifest.data_sha256)
 
         observer.begin(training, folder.path)
+        for caution in cautions.uncensored(config):
+            observer.note(caution)
         try:
             training.run(snapshot, observer)
         except Diverged as error:
             done = len(training.history)
             kept = f"{folder.path} keeps epoch {done}" if done else "no epoch had finished"
             raise Diverged(f"{error}; {kept}. Try smaller weights or --learning-rate") from None
+    for caution in cautions.collapsed(training.model, dataset.train):
+        observer.note(caution)
     return folder, training
 
 

@@ -26,5 +26,5 @@ def open_run(path: str | Path, device: str = "cpu") -> tuple[Model, Dataset]:
 def evaluate(model: Model, dataset: Dataset) -> dict[str, float | str]:
     """On the run's own device and machine, these are the figures of its metrics.json."""
     with threadpool_limits(model.config.threads, "blas"):
-        metrics = Evaluator(model.method, dataset.test)()
+        metrics = Evaluator(model.method, model.schema, dataset.test)()
     return {**metrics, "weights_sha256": weights_sha256(model.method.networks.weights())}

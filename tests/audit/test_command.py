@@ -8,7 +8,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from chainer_acvae import cli
-from chainer_acvae.auditing import features, training, trees
+from chainer_acvae.auditing import features, training, trees, whole
 from chainer_acvae.auditing import model as run
 from chainer_acvae.auditing.rows import Pair
 from chainer_acvae.core import storage
@@ -26,6 +26,7 @@ AWKWARD = ["$\\frac{$", "_b"]
 def hasty(monkeypatch):
     monkeypatch.setattr(training, "STEPS", 8)
     monkeypatch.setattr(trees, "MAX_ROUNDS", 3)
+    monkeypatch.setattr(trees, "EXTRA_TREES", 3)
 
 
 def train(folder, method, nuisance="group", target="label"):
@@ -50,7 +51,7 @@ def test_the_command_prints_a_table_and_writes_its_files(vib, acvae, monkeypatch
     noises, codes = {}, Model.codes
 
     def spy(self, x, s, *, mean=False, seed=0):
-        noises[len(x)] = seed
+        noises.setdefault(len(x), seed)
         return codes(self, x, s, mean=mean, seed=seed)
 
     monkeypatch.setattr(Model, "codes", spy)
@@ -62,7 +63,7 @@ def test_the_command_prints_a_table_and_writes_its_files(vib, acvae, monkeypatch
     for words in ("On sampled codes", "On posterior means", "On raw features", "parity gap"):
         assert words in printed
     kinds = [result["codes"] for result in audit["results"]]
-    assert kinds == ["sampled"] * 10 + ["mean"] * 10 + ["raw"] * 3
+    assert kinds == ["sampled"] * 11 + ["mean"] * 11 + ["raw"] * 4
     metrics = json.loads((vib / "metrics.json").read_text())
     assert audit["weights_sha256"] == metrics["weights_sha256"]
     assert all((vib / name).read_bytes().startswith(b"\x89PNG") for name in FILES[1:])
@@ -80,8 +81,8 @@ def test_the_command_prints_a_table_and_writes_its_files(vib, acvae, monkeypatch
 
 
 def test_a_seed_gives_one_audit_of_a_bounded_number_of_rows(vib, monkeypatch):
-    monkeypatch.setattr(run, "MAX_TRAINING_ROWS", 40)
-    monkeypatch.setattr(run, "MAX_TEST_ROWS", 25)
+    monkeypatch.setattr(whole, "MAX_TRAINING_ROWS", 40)
+    monkeypatch.setattr(whole, "MAX_TEST_ROWS", 25)
     first, again, other = (run.audit_model(*open_run(vib), seed, iter) for seed in (0, 0, 1))
     assert first == again and first["results"] != other["results"]
     assert first["rows"] == {"fit": 34, "validation": 6, "test": 25}
@@ -92,7 +93,7 @@ def test_a_deterministic_encoder_and_a_continuous_nuisance(tmp_path, acvae):
     printed = acvae("audit", model)
     audit = storage.read_json(tmp_path / "mine-audit" / "audit.json")
     assert "On deterministic codes" in printed and "R²" in printed and "AUC" not in printed
-    assert list(audit["codes"]) == ["sampled", "raw"] and len(audit["results"]) == 13
+    assert list(audit["codes"]) == ["sampled", "raw"] and len(audit["results"]) == 15
     assert "r2" in audit["predictor"]["results"][0]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from chainer_acvae.auditing import training
+from chainer_acvae.auditing import training, trees
 from chainer_acvae.auditing.attack import audit_codes
 from chainer_acvae.auditing.rows import Pair, validation_rows
 from chainer_acvae.auditing.verdict import judge
@@ -20,6 +20,7 @@ def made_up(request, monkeypatch):
     """Noise and a balanced c. The short form gives adversaries fewer steps and fewer columns."""
     if request.param == "short":
         monkeypatch.setattr(training, "STEPS", 80)
+        monkeypatch.setattr(trees, "EXTRA_TREES", 30)
     rng = np.random.default_rng(0)
     columns = 3 if request.param == "short" else 10
     return rng.standard_normal((2 * ROWS, columns)), rng.integers(2, size=2 * ROWS)
@@ -28,6 +29,7 @@ def made_up(request, monkeypatch):
 @pytest.fixture
 def hasty(monkeypatch):
     monkeypatch.setattr(training, "STEPS", 8)
+    monkeypatch.setattr(trees, "EXTRA_TREES", 10)
 
 
 def audit(z, c, train=ROWS, **options):
@@ -55,9 +57,9 @@ def test_a_linear_leak_is_found_at_its_true_size(made_up):
     z, c = made_up
     z[:, 0] += 2 * c
     found = audit(z, c)
-    assert scores(found, "auc", protocol="strict") == pytest.approx(
-        stats.norm.cdf(np.sqrt(2)), abs=0.03
-    )
+    *smooth, by_neighbours = scores(found, "auc", protocol="strict")
+    assert smooth == pytest.approx([stats.norm.cdf(np.sqrt(2))] * 6, abs=0.03)
+    assert 0.85 < by_neighbours < max(smooth)  # fully grown trees fit the noise too
     assert found["worst"]["sampled"]["accuracy"] == pytest.approx(stats.norm.cdf(1), abs=0.03)
     assert found["verdict"].startswith("The worst leak found is in the sampled codes")
 

@@ -11,19 +11,29 @@ from chainer_acvae.data.readers.table import Rows
 from chainer_acvae.data.schema import Column, Schema, Split
 from chainer_acvae.nn import KINDS
 
+NewGroups = Mapping[str, dict[str, int]]  # for each column that may have some
+
 
 def splits(
-    schema: Schema, parts: list[Rows], dtype: str, strays: Strays | None = None
+    schema: Schema,
+    parts: list[Rows],
+    dtype: str,
+    strays: Strays | None = None,
+    new: NewGroups | None = None,
 ) -> list[Split]:
     """Converts parts of one table in one pass, straight into their final arrays."""
-    groups = [schema.stored_features, [schema.nuisance], [schema.target] if schema.target else []]
+    groups = [
+        schema.stored_features,
+        schema.stored_nuisances,
+        [schema.target] if schema.target else [],
+    ]
     rows = Rows(parts[0].table, np.any([part.chosen for part in parts], axis=0))
     masks = [part.chosen[rows.chosen] for part in parts]
     arrays = [[np.empty((mask.sum(), len(group)), dtype) for group in groups] for mask in masks]
     start, filled = 0, [0] * len(parts)
     for chunk in rows.chunks([column.name for group in groups for column in group]):
         size = len(chunk[schema.nuisance.name])
-        blocks = [stored_rows(group, chunk, dtype) for group in groups]
+        blocks = [stored_rows(group, chunk, dtype, new) for group in groups]
         if strays:
             strays.look(blocks[0], chunk)
         for number, mask in enumerate(masks):
@@ -35,17 +45,19 @@ def splits(
     return [Split(x, s, y if schema.target else None) for x, s, y in arrays]
 
 
-def stored_rows(columns: Sequence[Column], chunk: Mapping[str, Cells], dtype: str) -> np.ndarray:
+def stored_rows(
+    columns: Sequence[Column], chunk: Mapping[str, Cells], dtype: str, new: NewGroups | None = None
+) -> np.ndarray:
     rows = np.empty((len(columns), len(next(iter(chunk.values())))), dtype)
     for place, column in enumerate(columns):
-        rows[place] = stored(column, chunk[column.name])
+        rows[place] = stored(column, chunk[column.name], (new or {}).get(column.name))
     return np.ascontiguousarray(rows.T)
 
 
-def stored(column: Column, cells: Cells) -> np.ndarray:
+def stored(column: Column, cells: Cells, new: dict[str, int] | None = None) -> np.ndarray:
     """In float64, with `column.fill` for each missing cell."""
     if column.categories:
-        values = cells.category_numbers(column.categories, column.lost)
+        values = cells.category_numbers(column.categories, column.lost, new)
     else:
         values, kind = (cells.finite_numbers() - column.mean) / column.scale, KINDS[column.kind]
         low, high = kind.bounds

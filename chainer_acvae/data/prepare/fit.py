@@ -1,5 +1,7 @@
 """The means, scales and commonest categories of the training rows."""
 
+import itertools
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +13,8 @@ from chainer_acvae.data.schema import Column
 from chainer_acvae.nn import KINDS
 
 
-def fitted(columns: list[Column], train: Rows) -> dict[str, Column]:
+def fitted(columns: list[Column], train: Rows, pruned: Collection[str] = ()) -> dict[str, Column]:
+    """The columns named in `pruned` keep only the categories that the training rows have."""
     summaries: dict[str, list[np.ndarray]] = {column.name: [] for column in columns}
     for chunk in train.chunks(list(summaries)):
         for column in columns:
@@ -22,12 +25,17 @@ def fitted(columns: list[Column], train: Rows) -> dict[str, Column]:
             elif len(values := cells.finite_numbers()[~cells.missing]):
                 low, high = values.min(), values.max()
                 summary.append(np.array([len(values), values.mean(), values.var(), low, high]))
-    return {column.name: _fit(column, np.array(summaries[column.name])) for column in columns}
+    return {c.name: _fit(c, np.array(summaries[c.name]), c.name in pruned) for c in columns}
 
 
-def _fit(column: Column, summaries: np.ndarray) -> Column:
+def _fit(column: Column, summaries: np.ndarray, prune: bool) -> Column:
     if column.categories:
-        return replace(column, fill=float(summaries.sum(axis=0).argmax()))
+        counts = summaries.sum(axis=0)
+        kept = counts > 0 if prune else counts >= 0
+        if prune and kept.sum() < 2:
+            raise AcvaeError(f"{quoted(column.name)} has one value in the training rows")
+        categories = tuple(itertools.compress(column.categories, kept))
+        return replace(column, categories=categories, fill=float(counts[kept].argmax()))
     if not len(summaries):
         raise AcvaeError(f"column {quoted(column.name)} has no values in the training rows")
     counts, means, variances, lows, highs = summaries.T

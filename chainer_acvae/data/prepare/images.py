@@ -11,14 +11,14 @@ from chainer_acvae.data.schema import Column, Dataset, Schema, Split
 
 
 def load(folder: Path, config: Config) -> Dataset:
-    for name in ("target", "ignore", "kinds"):
+    for name in ("target", "ignore", "kinds", "split_by"):
         if getattr(config, name):
             raise AcvaeError(
                 f"{flag(name)} needs a table or arrays; {config.data} holds only "
                 "images and their label, which is the nuisance"
             )
-    if config.nuisance not in (None, "label"):
-        raise AcvaeError(f"the nuisance of {config.data} is 'label', not {config.nuisance!r}")
+    if others := [name for name in config.nuisances if name != "label"]:
+        raise AcvaeError(f"the nuisance of {config.data} is 'label', not {others[0]!r}")
     images, labels = read_pair(folder, TRAIN)
     classes, first_rows = np.unique(labels, return_index=True)
     if len(classes) < 2:

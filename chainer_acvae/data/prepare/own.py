@@ -25,11 +25,14 @@ def load(
     if config.ignore:
         raise AcvaeError("--ignore is for tables; of arrays, all of x is used")
     nuisance = config.nuisance or ("label" if list(data.vectors) == ["label"] else "s")
-    target = config.target or ("y" if "y" in data.vectors and nuisance != "y" else None)
+    target = config.target or (
+        "y" if "y" in data.vectors.keys() - {nuisance, *config.nuisances} else None
+    )
     config = config.replace(nuisance=nuisance, target=target)
+    used = *config.nuisances, target, config.split_by
     flaw = data.flaws.get("y") if not target and nuisance != "y" else None
-    data = _with_only(data, nuisance, target)
-    dataset = _arrays(data, test and _with_only(test, nuisance, target), config, hold_out)
+    data = _with_only(data, *used)
+    dataset = _arrays(data, test and _with_only(test, *used[:-1]), config, hold_out)
     notes = [f"There is no target. {flaw}."] if flaw else []
     return dataclasses.replace(dataset, notes=(*notes, *dataset.notes))
 

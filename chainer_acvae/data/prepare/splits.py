@@ -28,10 +28,26 @@ def choose_rows(
     return train, held_out
 
 
+def choose_groups(
+    groups: np.ndarray, config: Config, has_test_set: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `choose_rows`, given each row's group, of which a fifth are held out whole."""
+    if has_test_set and not config.validation:
+        raise AcvaeError("--split-by draws the held-out rows, so it does not go with --test-data")
+    names, numbers = np.unique(groups, return_inverse=True)
+    if len(names) < (least := 3 + (config.validation and not has_test_set)):
+        raise AcvaeError(
+            f"--split-by needs {least} groups or more, and {config.split_by} has {len(names)}"
+        )
+    train, held_out = choose_rows(len(names), config, has_test_set)
+    return train[numbers], held_out[numbers]
+
+
 def rows_note(train: int, held_out: int, config: Config, has_test_set: bool) -> str:
     if not held_out:
         return f"Rows: {train:,} to train on."
-    drawn = f"a {HELD_OUT_SHARE:.0%} split by --seed"
+    groups = f" of the groups of {config.split_by}" if config.split_by else ""
+    drawn = f"a {HELD_OUT_SHARE:.0%} split{groups} by --seed"
     if config.validation:
         use = f"to validate on ({drawn}; the test rows are not used)"
     else:

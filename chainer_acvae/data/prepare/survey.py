@@ -107,9 +107,11 @@ def surveys_for(table: Table, config: Config) -> list[Survey]:
             f"name the column to hide with --nuisance; {table.name} has {listed(table.columns)}"
             + f". {table.doubt}" * bool(table.doubt)
         )
-    if config.nuisance == config.target:
+    if config.target in config.nuisances:
         raise AcvaeError(f"{quoted(config.target)} cannot be both the nuisance and the target")
-    roles = {config.nuisance: "nuisance"}
+    if len(set(config.nuisances)) < len(config.nuisances):
+        raise AcvaeError(f"--nuisance names a column twice: {listed(config.nuisances)}")
+    roles = dict.fromkeys(config.nuisances, "nuisance")
     if config.target is not None:
         roles[config.target] = "target"
     for name, role in roles.items():
@@ -117,6 +119,9 @@ def surveys_for(table: Table, config: Config) -> list[Survey]:
     ignored = {name for given in config.ignore for name in table.matching(given, "--ignore")}
     if both := [name for name in roles if name in config.ignore]:
         raise AcvaeError(f"{quoted(both[0])} is the {roles[both[0]]}, so it cannot be ignored")
+    if config.split_by is not None:
+        table.require([config.split_by], " for --split-by")
+        ignored.add(config.split_by)
     kinds: dict[str, str] = {}
     for given in config.kinds:
         pattern, _, kind = (part.strip() for part in given.rpartition("="))

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import dataclasses
 
+import numpy as np
 import pyarrow as pa
 
 from chainer_acvae.core import SHIPPED_DATA, AcvaeError, Config, counted, items, listed
@@ -12,7 +13,7 @@ from chainer_acvae.data.prepare import convert, decide, notes
 from chainer_acvae.data.prepare.doubts import doubts
 from chainer_acvae.data.prepare.extremes import Strays
 from chainer_acvae.data.prepare.fit import fitted
-from chainer_acvae.data.prepare.splits import choose_rows, rows_note
+from chainer_acvae.data.prepare.splits import choose_groups, choose_rows, rows_note
 from chainer_acvae.data.prepare.survey import survey, surveys_for
 from chainer_acvae.data.readers.table import Memory, Rows, Table
 from chainer_acvae.data.schema import Dataset, Schema
@@ -31,6 +32,16 @@ def _release_memory() -> None:
     pa.default_memory_pool().release_unused()
     with contextlib.suppress(OSError):  # only glibc has this
         ctypes.CDLL("libc.so.6").malloc_trim(0)
+
+
+def _groups(rows: Rows, name: str) -> np.ndarray:
+    parts = []
+    for chunk in Rows(dataclasses.replace(rows.table, memory=None), rows.chosen).chunks([name]):
+        codes, labels = (cells := chunk[name]).labels()
+        if cells.missing.any():
+            raise cells.error(cells.missing.argmax(), "but --split-by needs every row's group")
+        parts.append(np.array(labels, str)[codes])
+    return np.concatenate(parts)
 
 
 def prepare(
@@ -72,8 +83,11 @@ def prepare(
     discrete = [s for s, column in zip(surveys, columns, strict=True) if column.categories]
     first_rows = {row for seen in discrete for row in seen.first_rows.values()}
     train, held_out = Rows(table, usable.copy()), Rows(table, usable.copy())
-    train.chosen[usable], held_out.chosen[usable] = choose_rows(
-        int(usable.sum()), config, has_test_set or not hold_out, first_rows
+    has_test_rows = has_test_set or not hold_out
+    train.chosen[usable], held_out.chosen[usable] = (
+        choose_groups(_groups(Rows(table, usable), config.split_by), config, has_test_rows)
+        if config.split_by
+        else choose_rows(int(usable.sum()), config, has_test_rows, first_rows)
     )
     if test:
         gaps = survey(test, names, required)
@@ -82,9 +96,10 @@ def prepare(
             raise AcvaeError(f"{test.name} has no usable rows. {' '.join(of_test)}")
         held_out, told = Rows(test, gaps.usable), told + of_test
 
-    by_name = fitted(columns, train)
-    nuisance, target = by_name.pop(str(config.nuisance)), by_name.pop(config.target or "", None)
-    schema = Schema(nuisance, target, tuple(by_name.values()))
+    by_name = fitted(columns, train, config.nuisances)
+    nuisance, *others = map(by_name.pop, config.nuisances)
+    target = by_name.pop(config.target or "", None)
+    schema = Schema(nuisance, target, tuple(by_name.values()), other_nuisances=tuple(others))
     if schema.layouts.x.features > MAX_FEATURES:
         raise AcvaeError(
             f"{table.name} has {schema.layouts.x.features:,} features, with one for each category, "
@@ -92,13 +107,14 @@ def prepare(
         )
 
     strays = Strays(schema.stored_features)
+    new: dict[str, dict[str, int]] = {name: {} for name in config.nuisances}
     if test:
         (first,) = convert.splits(schema, [train], config.dtype)
-        (second,) = convert.splits(schema, [held_out], config.dtype, strays)
+        (second,) = convert.splits(schema, [held_out], config.dtype, strays, new)
     else:
-        first, second = convert.splits(schema, [train, held_out], config.dtype)
+        first, second = convert.splits(schema, [train, held_out], config.dtype, new=new)
     told += [rows_note(len(first), len(second), config, has_test_set)]
-    told += notes.decisions(schema)
+    told += [*notes.decisions(schema), *notes.new_groups(new, config)]
     if config.data not in SHIPPED_DATA:  # which are read as the paper read them
         told += [*doubts(surveys, columns), *strays.notes(), *notes.held_out(schema, second)]
     return Dataset(schema, first, second, tuple(told)), train, held_out

@@ -123,8 +123,13 @@ class Cells:
         distinct = encoded.dictionary[:most].to_numpy(zero_copy_only=False)
         return encoded.indices.fill_null(-1).to_numpy(), [self._label(str(v)) for v in distinct]
 
-    def category_numbers(self, categories: Sequence[str], lost: Sequence[str] = ()) -> np.ndarray:
-        """Each cell's place among the categories, even if it is spelt a little differently."""
+    def category_numbers(
+        self, categories: Sequence[str], lost: Sequence[str] = (), new: dict[str, int] | None = None
+    ) -> np.ndarray:
+        """Each cell's place among the categories, even if it is spelt a little differently.
+
+        With `new`, other labels are numbered on from the categories, and noted there.
+        """
         codes, labels = self.labels()
         exact = {label: number for number, label in enumerate(categories)}
         numbers = np.full(len(labels) + 1, np.nan)  # the last is for code -1
@@ -132,6 +137,9 @@ class Cells:
             alike = [label]
             if label not in exact:
                 alike = [known for known in exact if spelling(known) == spelling(label)]
+            if not alike and new is not None:
+                numbers[code] = new.setdefault(label, len(categories) + len(new))
+                continue
             if len(alike) != 1:
                 raise self.error((codes == code).argmax(), self._unseen(label, categories, lost))
             numbers[code] = exact[alike[0]]

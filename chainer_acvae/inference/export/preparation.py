@@ -23,7 +23,7 @@ def columns(schema: Schema) -> dict[str, Any]:
     return {
         "x": [described(column) for column in schema.stored_features],
         "image_shape": schema.image_shape,
-        "s": [described(schema.nuisance)],
+        "s": [described(column) for column in schema.stored_nuisances],
         "y": [described(schema.target)] if schema.target else [],
     }
 
@@ -43,6 +43,7 @@ def recipe(column: Column) -> str:
 
 def instructions(model: Fitted, parts: list[str]) -> Iterator[str]:
     method, schema, latent = model.method, model.schema, model.config.latent
+    nuisances = "; then ".join(map(recipe, schema.stored_nuisances))
     yield f"Every array is {model.config.dtype}, with a row for each sample."
     if "encoder" in parts or "decoder" in parts:
         width, features = method.layouts.x.features, schema.stored_features
@@ -55,7 +56,7 @@ def instructions(model: Fitted, parts: list[str]) -> Iterator[str]:
                 yield f"  and {len(features) - SHOWN:,} more; the file's metadata has them all"
     if "encoder" in parts:
         if method.encoder_takes_s:
-            yield f"s: {recipe(schema.nuisance)}. The encoder reads [x, s]."
+            yield f"s: {nuisances}. The encoder reads [x, s]."
         if method.noise_draws:
             yield f"noise: {latent} standard normal numbers, new for each row. Zeros leak more."
             yield "The encoder gives [mean, ln_var]; the code is z = mean + exp(ln_var / 2) noise."
@@ -63,7 +64,7 @@ def instructions(model: Fitted, parts: list[str]) -> Iterator[str]:
             yield "The encoder gives the code z."
     if "decoder" in parts:
         if method.decoder_takes_s:
-            yield f"to: {recipe(schema.nuisance)}. The decoder reads [z, to]."
+            yield f"to: {nuisances}. The decoder reads [z, to]."
         yield "decoded: " + (
             "a logit for each pixel; its sigmoid is the pixel."
             if schema.image_shape

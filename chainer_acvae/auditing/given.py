@@ -1,0 +1,105 @@
+"""The audit of codes that come from anywhere, as a table's columns or as arrays."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from chainer_acvae.auditing.attack import DESCRIPTIONS, Progress
+from chainer_acvae.auditing.features import raw_features
+from chainer_acvae.auditing.rows import Pair
+from chainer_acvae.auditing.whole import audit_rows, bounded
+from chainer_acvae.core import AcvaeError, Config, storage
+from chainer_acvae.core.python_words import python_errors, warn_of
+from chainer_acvae.data import Dataset
+from chainer_acvae.data.prepare import tables
+from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of
+from chainer_acvae.data.readers.table import Table
+
+
+def audit_columns(
+    dataset: Dataset, is_code: Callable[[str], bool], seed: int, progress: Progress
+) -> dict[str, Any]:
+    """The features that are not codes are the raw ones."""
+    dataset, codes, descriptions = bounded(dataset, seed), {}, DESCRIPTIONS | {"sampled": "codes"}
+    schema, x = dataset.schema, Pair(dataset.train.x, dataset.test.x)
+    chosen = np.array([is_code(column.name) for column in schema.stored_features], bool)
+    if not chosen.any():
+        raise AcvaeError("there are no columns of codes to audit")
+    for kind, mask in ("sampled", chosen), ("raw", ~chosen):
+        columns = tuple(c for c, wanted in zip(schema.stored_features, mask, strict=True) if wanted)
+        layout = dataclasses.replace(schema, features=columns).layouts.x
+        rows = Pair(*(part[:, mask] for part in x))
+        if kind == "sampled":
+            codes[kind] = Pair(*map(layout.expand, rows))
+        elif columns:
+            codes[kind], descriptions[kind] = raw_features(rows, layout, seed)
+    found = audit_rows(codes, descriptions, dataset, seed, progress)
+    about = {"format_version": storage.FORMAT_VERSION, "weights_sha256": None, "method": None}
+    return {**about, "seed": seed, "held_out": "test", **found, "predictor": None}
+
+
+@python_errors({"--nuisance": "nuisance", "leave it out with --ignore": "leave it out"})
+def audit(
+    codes: Any,
+    nuisance: Any,
+    target: Any = None,
+    *,
+    raw: Any = None,
+    held_out: Any = None,
+    kinds: dict[str, str] | None = None,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """What new adversaries learn from any `codes`, as the content of audit.json.
+
+    `nuisance` has a value for each row, or is a DataFrame of several. `raw` are the features
+    that the codes came from. `held_out` is a mask of the rows to score on; by default a fifth.
+    """
+    rows = len(Arrays.of("codes", codes, {}).x)
+    named = (
+        dict(nuisance.items())
+        if isinstance(nuisance, pd.DataFrame)
+        else {_name(nuisance, "nuisance"): nuisance}
+    )
+    settings: Any = {"nuisance": list(map(str, named)), "kinds": kinds or ()}
+    config = Config(**settings, data="memory", cond="partial", seed=seed)
+    if target is not None:
+        config = config.replace(target=_name(target, "target"))
+        named[config.target] = target
+    columns = [(str(name), as_vector(str(name), values, rows)) for name, values in named.items()]
+    numbers = _columns("codes", codes, rows, {})
+    columns += [*numbers, *([] if raw is None else _columns("raw", raw, rows, named))]
+    measured = (
+        frozenset(name for name, values in columns[len(named) :] if values.dtype.kind == "f")
+        | dict(numbers).keys()
+    )
+
+    def table(mask: Any = slice(None)) -> Table:
+        return table_of(
+            "the rows", [(name, values[mask]) for name, values in columns], frozenset(measured)
+        )
+
+    if held_out is None:
+        dataset = tables.load(table(), None, config)
+    else:
+        mask = as_vector("held_out", held_out, rows).to_numpy()
+        if mask.dtype != bool:
+            raise AcvaeError("held_out must be True or False for each row")
+        dataset = tables.load(table(~mask), table(mask), config)
+    warn_of(dataset.notes)
+    return audit_columns(dataset, dict(numbers).__contains__, seed, iter)
+
+
+def _name(values: Any, default: str) -> str:
+    return name if isinstance(name := getattr(values, "name", None), str) else default
+
+
+def _columns(argument: str, values: Any, rows: int, taken: Any) -> list[tuple[str, pd.Series]]:
+    if not isinstance(values, pd.DataFrame):
+        array = as_array(argument, values)
+        values = pd.DataFrame(array.reshape(len(array), -1))
+    if len(values) != rows:
+        raise AcvaeError(f"{argument} has {len(values):,} rows, and codes has {rows:,}")
+    return [(f"{argument}[{name}]", column) for name, column in values.items() if name not in taken]

@@ -1,0 +1,52 @@
+"""What the codes keep of the target, and what the target alone gives away of the nuisance."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from chainer_acvae.auditing.adversaries import EXTRA_TREES, FEW, TREES, outputs_of, scores_of
+from chainer_acvae.auditing.attack import Progress
+from chainer_acvae.auditing.rows import Labels, Pair, majority_share
+from chainer_acvae.data import Column
+
+NOT_FOR_A_TARGET = ("mutual_information", "p_value")
+
+
+def kept(
+    codes: Mapping[str, Pair], y: Pair, target: Column, seed: int, progress: Progress
+) -> dict[str, Any] | None:
+    """On each kind of code, the test scores of the probe that did best on the validation rows."""
+    if not (np.ptp(y.train) and np.ptp(y.test)):
+        return None
+    labels = Labels(y, target.continuous, target.name, seed)
+    best: dict[str, tuple[float, dict[str, Any]]] = {}
+    for kind, probe in progress([(kind, probe) for kind in codes for probe in FEW]):
+        task = labels.task(codes[kind])
+        both = replace(task, test=np.vstack([task.validation, task.test]))
+        held, test = np.split(outputs_of(probe, both, seed), [len(task.validation)])
+        if task.classes:
+            merit = (held.argmax(axis=1) == task.validation_c).mean()
+        else:
+            merit = -np.square(held[:, 0] - task.validation_c).mean()
+        if kind not in best or merit > best[kind][0]:
+            scores = scores_of(test, labels.test)
+            scores = {
+                key: value for key, value in scores.items() if not key.startswith(NOT_FOR_A_TARGET)
+            }
+            best[kind] = merit, {"codes": kind, **probe._asdict(), **scores}
+    return {
+        "target": target.name,
+        "majority_share": None if target.continuous else majority_share(y.test),
+        "results": [result for _, result in best.values()],
+    }
+
+
+def floor(y: Pair, target: Column, c: Pair, nuisance: Column, seed: int) -> dict[str, Any]:
+    """Codes that keep all of the target leak at least this."""
+    labels = Labels(c, nuisance.continuous, nuisance.name, seed)
+    task = labels.task(Pair(y.train[:, None], y.test[:, None]))
+    # On a column of category numbers, extra trees come to the table of frequencies.
+    outputs = outputs_of(TREES if target.continuous else EXTRA_TREES, task, seed)
+    return {"target": target.name, **scores_of(outputs, labels.test)}
