@@ -41,6 +41,7 @@ def test_continuous_nuisance_and_target(method):
     assert_engines_agree(made_up("float32", continuous=True), method=method, lambda_=2)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     method=st.sampled_from(list(methods.METHODS)),

@@ -192,7 +192,10 @@ def test_run_names_tell_runs_apart():
     assert len({run_name(methods.configure(**change)) for change in changes}) == len(changes)
 
 
-@pytest.mark.parametrize("method", ["invariant", "vib", "vfae", "xie"])
+@pytest.mark.parametrize(
+    "method",
+    ["vfae", *(pytest.param(m, marks=pytest.mark.slow) for m in ("invariant", "vib", "xie"))],
+)
 def test_every_method_resumes_exactly_and_verifies(acvae, tmp_path, method):
     flags = "train", "--data=german", f"--method={method}", "--threads=1", "--device=cpu"
     acvae(*flags, "--epochs=2", "--out", tmp_path / "whole")

@@ -85,6 +85,7 @@ def test_a_bad_grid_is_refused_before_any_run(refused, tmp_path, text, cause):
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.slow
 def test_a_failed_run_and_a_killed_worker_cost_only_themselves(
     base, plain_log, tmp_path, capsys, monkeypatch
 ):
@@ -119,6 +120,7 @@ def test_interrupted_runs_go_on_and_finished_ones_are_skipped(
     assert (run / "model.h5").stat().st_mtime_ns == written
 
 
+@pytest.mark.slow
 def test_a_worker_does_not_outlive_its_sweep_and_leaves_standard_input_alone(base, tmp_path):
     (job,) = read_grid(write_grid(tmp_path, base), epochs=10**6)
     request = json.dumps([job.config.to_json(), False, str(tmp_path), 99])

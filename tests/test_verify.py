@@ -74,6 +74,7 @@ def in_a_shell(*arguments, **variables):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_shipped_portable_run(acvae):
     assert "identical weights and metrics in 1 of 100" in acvae("verify", "portable", "--epochs=1")
 

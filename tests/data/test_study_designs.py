@@ -134,6 +134,7 @@ def test_the_share_of_signal_is_that_of_the_best_direction():
     )
 
 
+@pytest.mark.slow
 def test_a_run_says_that_it_censors_nothing_or_has_collapsed(acvae, people, saved, small, tmp_path):
     flags = "--data", saved(people), "--nuisance=site", "--ignore=id", *small
     assert "censors nothing" in acvae("train", *flags, "--out", tmp_path / "a")

@@ -54,7 +54,7 @@ def test_a_pipeline_passes_the_nuisance_by_prefix_or_by_routing(people):
         np.testing.assert_array_equal(routed.predict_proba(x), by_prefix.predict_proba(x))
         params = {"sensitive_features": people.site}
         assert np.isfinite(cross_val_score(pipeline, x, y, cv=2, params=params)).all()
-    assert set(routed[1].model_.predict(x)) <= {"<=50K", ">50K"}
+    assert set(routed[1].model_.predict(routed[0].transform(x))) <= {"<=50K", ">50K"}
 
 
 def test_pandas_categories_are_categories_whatever_they_hold(people):

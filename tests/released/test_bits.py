@@ -49,7 +49,7 @@ def published_kernels():
         pytest.skip(f"the bits are those of {PUBLISHED_KERNELS}; this is {here}")
 
 
-@pytest.fixture(scope="module", params=["fused", "stock"])
+@pytest.fixture(scope="module", params=["fused", pytest.param("stock", marks=pytest.mark.slow)])
 def measured(request, published_kernels, digits):
     return json.loads(python(Path(__file__).with_name("measure.py"), request.param, digits))
 
@@ -59,6 +59,7 @@ def test_weights_log_and_codes(measured, run):
     assert measured[run] == RELEASED[run]
 
 
+@pytest.mark.slow
 def test_a_whole_published_run(published_kernels, tmp_path):
     wanted = {"data": "german", "method": "vib", "nuisance": "", "seed": "0"}
     rows = csv.DictReader((ROOT / "docs/results/runs.csv").read_text().splitlines())
