@@ -145,7 +145,7 @@ def bands_command(args: argparse.Namespace) -> int:
 
 
 def selftest_command(args: argparse.Namespace) -> int:
-    evidence = selftest([read_case(path) for path in case_paths()])
+    evidence = selftest([read_case(path) for path in case_paths()], every_case=args.every_case)
     verdict = "fail" if evidence.faults else "pass"
     if args.json:
         print_json({"verdict": verdict, **dataclasses.asdict(evidence)})
@@ -177,6 +177,7 @@ def parser() -> Parser:
     )
 
     listing.add_argument("--mistakes", action="store_true", help="list the known mistakes instead")
+    testing.add_argument("--every-case", action="store_true", help="leave mistakes out in them all")
     exporting.add_argument("folder", type=Path)
     source = exporting.add_mutually_exclusive_group()
     source.add_argument("--record", action="store_true", help="record the committed cases anew")

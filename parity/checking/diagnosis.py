@@ -10,6 +10,7 @@ from parity.checking.comparison import Difference, differences
 from parity.checking.hints import hint
 from parity.checking.naming import Question
 from parity.checking.simulation import (
+    SLACK_AFTER_MISTAKE,
     Mistakes,
     Simulator,
     consequences,
@@ -21,8 +22,6 @@ from parity.mistakes.mistake import Mistake
 from parity.reference.operations import Tensors
 
 MOST_FINDINGS = 3
-# Tolerances were measured on the correct model, and a mistaken one may magnify rounding more.
-SLACK_AFTER_MISTAKE = 4
 
 
 @dataclass(frozen=True)

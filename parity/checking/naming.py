@@ -9,6 +9,7 @@ import numpy as np
 
 from parity.checking.fitting import CLOSE, fit, roundings
 from parity.checking.simulation import (
+    SLACK_AFTER_MISTAKE,
     Mistakes,
     Simulator,
     lacks_adversary,
@@ -26,6 +27,9 @@ from parity.reference.operations import Array, Tensors
 # A mistake must predict this many digits of its own effect, over its best three tensors.
 DIGITS, WITNESSES = 5, 3
 DIGITS_FOR_A_SECOND = 3  # there are about a thousand pairs to choose from
+# A free constant can mimic another mistake to within the tolerance, so it must come as close
+# as right ports do: to this share of it.
+CLOSELY = {"float32": 0.35, "float64": 0.01}
 
 
 def digits(got: Array, simulated: Array, right: Array) -> float:
@@ -130,13 +134,26 @@ class Question:
     def convincing(self, candidate: Mistakes, simulated: Tensors, stop: str | None) -> bool:
         right = self.simulator.trace(self.made)
         names = [name for name in takewhile(lambda n: n != stop, simulated) if name in self.answer]
+        fitted = issubclass(candidate[0], Constant)
+        if fitted and not self.closely(simulated):
+            return False
         evidence: dict[bytes, float] = {}  # by value, since one number may have two names
         for name in names:
-            if not (issubclass(candidate[0], Constant) and self.follows_from_fit(name)):
+            if not (fitted and self.follows_from_fit(name)):
                 got = self.answer[name]
                 evidence[got.tobytes()] = digits(got, simulated[name], right[name])
         needed = DIGITS + DIGITS_FOR_A_SECOND * (len(candidate) - 1)
         return sum(sorted(evidence.values())[-WITNESSES:]) >= needed
+
+    def closely(self, simulated: Tensors) -> bool:
+        """Up to the first tensor that is so far off that another mistake will be sought."""
+        case = self.simulator.case
+        for name in (name for name in simulated if name in self.answer):
+            error = residual(self.answer[name], simulated[name])
+            tolerance = rescaled(case, name, simulated[name])
+            if error > CLOSELY[case.settings["dtype"]] * tolerance:
+                return error > SLACK_AFTER_MISTAKE * tolerance
+        return True
 
     def follows_from_fit(self, name: str) -> bool:
         """A constant fitted to one term of a loss gives that term, and so their sum."""

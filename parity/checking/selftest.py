@@ -19,6 +19,8 @@ from parity.mistakes.mistake import Mistake
 from parity.reference.operations import Tensors
 
 FRAMEWORKS = ("torch", "jax")
+# Leaving mistakes out is slow, so by default it skips cases that are near twins of these.
+THOROUGH = r"-op-|-initialisation|-full-adversarial|^(?!wang-(partial|basic)).*float32"
 SPARSE = {"losses": r"/(loss|value)$", "main losses": r"/main/loss$"}
 UNSEEN_SEED = JITTERED_RUNS + 1  # the tolerances were measured with lower ones
 
@@ -146,14 +148,14 @@ def try_mistake(
                 outcome.faults.append(f"diagnosed as {names} in {case.name} ({how})")
 
 
-def try_mistakes(cases: Iterable[Case], thorough: bool = True) -> list[Outcome]:
-    """`thorough` adds sparse answers, and leaves each mistake out of the catalogue in turn."""
+def try_mistakes(cases: Iterable[Case], thorough: str = THOROUGH) -> list[Outcome]:
+    """Cases that match `thorough` also get sparse answers, and each mistake left out in turn."""
     examples = [constant.at(constant.example) for constant in CONSTANTS]
     outcomes = {mistake: Outcome(mistake.name()) for mistake in CATALOGUE + examples}
     for case in cases:
         simulator, fitted = Simulator(case), case.settings["kind"] != "initialisation"
         for mistake in suspects(case) + examples * fitted:
-            try_mistake(simulator, mistake, outcomes[mistake], thorough)
+            try_mistake(simulator, mistake, outcomes[mistake], bool(re.search(thorough, case.name)))
     for outcome in outcomes.values():
         outcome.faults += [f"not caught in {d}" for d in DTYPES if outcome.worst[d] <= 1]
         if not outcome.named_alone:
@@ -161,7 +163,9 @@ def try_mistakes(cases: Iterable[Case], thorough: bool = True) -> list[Outcome]:
     return list(outcomes.values())
 
 
-def selftest(cases: list[Case], frameworks: Iterable[str] = FRAMEWORKS) -> Evidence:
+def selftest(
+    cases: list[Case], frameworks: Iterable[str] = FRAMEWORKS, every_case: bool = False
+) -> Evidence:
     correct = [try_correct("reference, jittered", lambda c: run(jittered(c, UNSEEN_SEED)), cases)]
     skipped = []
     for framework in frameworks:
@@ -171,4 +175,4 @@ def selftest(cases: list[Case], frameworks: Iterable[str] = FRAMEWORKS) -> Evide
         port = importlib.import_module(f"parity.ports.{framework}_port")
         wang = (case for case in cases if case.name.startswith("wang-"))
         correct.append(try_correct(framework, port.answer, wang))
-    return Evidence(correct, try_mistakes(cases), skipped)
+    return Evidence(correct, try_mistakes(cases, "" if every_case else THOROUGH), skipped)

@@ -16,6 +16,8 @@ from parity.reference.operations import Array, Tensors
 
 Mistakes = tuple[type[Mistake], ...]
 CACHE_BYTES = 2e8
+# Tolerances were measured on the correct model, and a mistaken one may magnify rounding more.
+SLACK_AFTER_MISTAKE = 4
 
 
 def lacks_adversary(case: Case) -> bool:

@@ -13,7 +13,7 @@ from parity.mistakes import CATALOGUE, CONSTANTS
 
 @pytest.mark.slow
 def test_most_mistakes_are_caught_and_named_in_a_single_float32_case():
-    outcomes = try_mistakes([parity.load_case("wang-full-adversarial-float32")], thorough=False)
+    outcomes = try_mistakes([parity.load_case("wang-full-adversarial-float32")], thorough="^$")
     caught = [outcome for outcome in outcomes if outcome.cases]
     assert len(caught) >= 25
     assert all(outcome.named_alone for outcome in caught)
