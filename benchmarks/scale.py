@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,10 @@ def made_up_parts(rows: int, columns: int) -> Iterator[output.Part]:
         numbers = rng.standard_normal((size, columns - 11)) + site[:, None]
         categories = labels[rng.integers(len(labels), size=(size, 10))]
         yield {"number": numbers.astype("float32"), "category": categories, "site": site}
+
+
+def write_table(path: Path, rows: int, columns: int) -> None:
+    output.write(path, made_up_parts(rows, columns))
 
 
 def cost(*arguments: object) -> tuple[float, int]:
@@ -55,7 +60,9 @@ def main() -> None:
         for rows, columns in itertools.product(arguments.rows, arguments.columns):
             with tempfile.TemporaryDirectory() as folder:
                 table, run = Path(folder, f"table.{suffix}"), Path(folder, "run")
-                output.write(table, made_up_parts(rows, columns))
+                # Elsewhere, since a command's peak memory starts at its parent's size.
+                with ProcessPoolExecutor(1) as writer:
+                    writer.submit(write_table, table, rows, columns).result()
                 settings = ["--nuisance", "site", "--epochs", 1, "--device", "cpu", "--threads", 1]
                 for command in (
                     ["train", "--data", table, "--out", run, *settings],

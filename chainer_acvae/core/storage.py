@@ -119,7 +119,8 @@ def write_archive(
         file.attrs["format_version"] = version
         for name, array in {**arrays, "acvae": np.frombuffer(header, np.uint8)}.items():
             if array.ndim:
-                file.create_dataset(name, data=array, chunks=array.shape, fletcher32=True)
+                chunks = array.shape if array.nbytes < 2**24 else True  # HDF5 copies each chunk
+                file.create_dataset(name, data=array, chunks=chunks, fletcher32=True)
 
 
 def read_archive(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str, Any]]:

@@ -8,7 +8,7 @@ from chainer_acvae.core import SHIPPED_DATA, Config
 from chainer_acvae.data import Split
 from chainer_acvae.inference.fitted import Fitted
 
-ROWS = 2_000
+MOST_ROWS, MOST_CELLS = 2_000, 4_000_000
 LEAST_SIGNAL = 0.25
 
 
@@ -22,7 +22,7 @@ def signal_share(means: np.ndarray, sampled: np.ndarray) -> float:
 
 
 def collapsed(model: Fitted, rows: Split) -> Iterator[str]:
-    some = rows[:: 1 + len(rows) // ROWS]
+    some = rows[:: 1 + len(rows) // min(MOST_ROWS, MOST_CELLS // rows.x.shape[1])]
     share = signal_share(model.codes(some.x, some.s, mean=True), model.codes(some.x, some.s))
     if share < LEAST_SIGNAL:
         yield (

@@ -42,6 +42,7 @@ def splits(
                 array[filled[number] :][: chosen.sum()] = block[chosen]
             filled[number] += int(chosen.sum())
         start += size
+        del blocks  # or two chunks' are held
     return [Split(x, s, y if schema.target else None) for x, s, y in arrays]
 
 

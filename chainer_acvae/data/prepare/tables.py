@@ -70,6 +70,7 @@ def prepare(
             table, given_test, config.replace(ignore=(*config.ignore, *row_names)), hold_out
         )
 
+    _release_memory()
     decide.refuse_hopeless(table.name, surveys, gaps)
     told, usable = list(notes.missing(table, gaps, surveys)), gaps.usable
     if usable.sum() < MIN_ROWS:
