@@ -14,6 +14,8 @@ from tests.small_runs import assert_engines_agree, assert_same_bits, made_up, tr
 
 ROWS = made_up("float32")
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def unchanged():

@@ -21,6 +21,8 @@ from chainer_acvae.training.updater import Updater
 
 ROOT, STORED = Path(__file__).parents[1], Path(__file__).with_name("stored")
 
+pytestmark = pytest.mark.slow
+
 
 def python(script, *arguments, **variables):
     command = [sys.executable, "-c", script, *map(str, arguments)]
@@ -120,7 +122,6 @@ def test_another_installed_chainer_does_not_win(tmp_path):
     assert "needs Chainer 7.8.1, but has 6.7.0" in theirs.stderr
 
 
-@pytest.mark.slow
 def test_the_default_engine_where_no_cache_can_be_written(small, tmp_path):
     """Root may write anywhere, so files stand where the caches' folders would be."""
     package = shutil.copytree(
@@ -139,7 +140,6 @@ def test_the_default_engine_where_no_cache_can_be_written(small, tmp_path):
     assert done.returncode == 0 and "Engine: fused" in done.stdout, done.stderr
 
 
-@pytest.mark.slow
 def test_the_main_jobs_on_the_lowest_declared_versions(tmp_path):
     lowest = os.environ.get("ACVAE_PYTHON_LOWEST") or pytest.skip("ACVAE_PYTHON_LOWEST is not set")
     people = pd.read_csv(STORED / "people.csv")

@@ -142,6 +142,7 @@ def test_the_table_keeps_every_value_and_text_stays_text(tmp_path):
         assert next(csv.DictReader(file))["nuisance"] == "'=1+1"
 
 
+@pytest.mark.slow
 def test_a_report_on_the_users_own_runs_shows_those(acvae, small, tmp_path):
     for weight in 0, 3:
         acvae("train", *small, "--epochs=1", "--lambda", weight, "--out", tmp_path / str(weight))

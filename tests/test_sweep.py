@@ -107,6 +107,7 @@ def test_a_failed_run_and_a_killed_worker_cost_only_themselves(
     assert (good / "log.jsonl").read_bytes() == plain_log
 
 
+@pytest.mark.slow
 def test_interrupted_runs_go_on_and_finished_ones_are_skipped(
     acvae, base, small, plain_log, tmp_path
 ):

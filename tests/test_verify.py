@@ -16,6 +16,8 @@ from tests.released.test_bits import published_kernels  # noqa: F401
 
 TABLE = Path(__file__).parents[1] / "docs/results/runs.csv"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def whole(small, tmp_path_factory):
@@ -74,13 +76,11 @@ def in_a_shell(*arguments, **variables):
     return done.stdout
 
 
-@pytest.mark.slow
 def test_the_shipped_portable_run(acvae):
     assert "identical weights and metrics in 1 of 100" in acvae("verify", "portable", "--epochs=1")
 
 
 @pytest.mark.usefixtures("published_kernels")
-@pytest.mark.slow
 def test_the_shipped_model_from_other_kernels():
     printed = in_a_shell("verify", "pretrained", "--epochs=1", OPENBLAS_CORETYPE="Nehalem")
     assert "Taking on the run's kernels: OPENBLAS_CORETYPE=Haswell" in printed
@@ -88,7 +88,6 @@ def test_the_shipped_model_from_other_kernels():
 
 
 @pytest.mark.usefixtures("published_kernels")
-@pytest.mark.slow
 def test_a_row_of_the_published_table():
     assert "identical" in in_a_shell(
         "verify", TABLE, "--row=german-vib-partial-lambda0.0001-beta0.003-seed0"

@@ -9,6 +9,8 @@ from sklearn.model_selection import cross_val_score
 
 PAGE = Path(__file__).parents[2] / "docs" / "tutorial.md"
 
+pytestmark = pytest.mark.slow
+
 
 def blocks(language):
     return re.findall(rf"```{language}\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)
@@ -45,7 +47,6 @@ def test_the_tutorial_gives_codes_that_keep_health_and_hide_the_site(follow):
     assert after < 0.1 * before
 
 
-@pytest.mark.slow
 def test_the_tutorial_ends_with_an_audit_that_finds_what_the_page_says(follow):
     verdict = follow(blocks("sh"))[-1].strip().splitlines()[-1]
     assert "posterior means" in verdict.partition(";")[0]

@@ -84,6 +84,7 @@ def test_an_estimator_takes_cupy_arrays_and_opens_without_cupy(gpu, tmp_path):
 
 
 @pytest.mark.parametrize("driver", [True, False])
+@pytest.mark.slow
 def test_a_driver_without_cupy_is_told_what_to_install(train, tmp_path, driver):
     if driver:
         (tmp_path / "nvidia-smi").touch(mode=0o755)

@@ -34,6 +34,7 @@ def assert_agrees(case, device):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", TRAINING)
+@pytest.mark.slow
 def test_twenty_consecutive_steps(name, dtype, device):
     assert_agrees(training_case(name, "", TRAINING[name][1] | {"steps": 20}, dtype), device)
 

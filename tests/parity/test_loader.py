@@ -43,22 +43,18 @@ def through_a_buffer(epoch):
     [
         ({"scale": lambda x: x / np.float32(256)}, "divided by 256"),
         ({"order": lambda epoch: shuffled(0)}, "second epoch's order is the same as the first's"),
-        *(
-            pytest.param(*case, marks=pytest.mark.slow)
-            for case in [
-                ({"scale": lambda x: (x / 255 - 0.1307) / 0.3081}, "run from -0.4242 to 2.821"),
-                ({"scale": lambda x: 1.0 * (x > 127)}, "binarised"),
-                ({"scale": lambda x: x.reshape(-1, 28, 28).mT / 255}, "are transposed"),
-                ({"labels": np.roll(LABELS, 1)}, "labels are not their images'"),
-                ({"labels": LABELS + 1}, "count from 1"),
-                ({"order": lambda epoch: shuffled(epoch)[:59_900]}, "leaves out 100 of"),
-                ({"order": by_batches}, "keeps together rows"),
-                ({"order": through_a_buffer}, "Draw a new permutation"),
-                ({"size": 128}, "A batch has 128 rows"),
-            ]
-        ),
+        ({"scale": lambda x: (x / 255 - 0.1307) / 0.3081}, "run from -0.4242 to 2.821"),
+        ({"scale": lambda x: 1.0 * (x > 127)}, "binarised"),
+        ({"scale": lambda x: x.reshape(-1, 28, 28).mT / 255}, "are transposed"),
+        ({"labels": np.roll(LABELS, 1)}, "labels are not their images'"),
+        ({"labels": LABELS + 1}, "count from 1"),
+        ({"order": lambda epoch: shuffled(epoch)[:59_900]}, "leaves out 100 of"),
+        ({"order": by_batches}, "keeps together rows"),
+        ({"order": through_a_buffer}, "Draw a new permutation"),
+        ({"size": 128}, "A batch has 128 rows"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_is_named(fault, told):
     judgement = parity.check_loader(*epochs(**fault))
     assert not judgement and all(told in each for each in judgement.faults), str(judgement)

@@ -84,5 +84,6 @@ def drawn(settings, folder):
 
 
 @pytest.mark.parametrize("settings", SEEDS)
+@pytest.mark.slow
 def test_a_seed_gives_the_same_weights_batches_and_noise_on_any_machine(settings, tmp_path):
     assert drawn(settings, tmp_path) == SEEDS[settings]
