@@ -9,22 +9,33 @@ from chainer_acvae import interrupts
 
 with interrupts.held_back():
     from chainer_acvae import released
-    from chainer_acvae.api import train
+    from chainer_acvae.api import align, train, tune
     from chainer_acvae.core import AcvaeError, __version__
     from chainer_acvae.inference.model import Model, load
 
 if TYPE_CHECKING:
     from chainer_acvae.auditing.given import audit
-    from chainer_acvae.transformer import InvariantEncoder
+    from chainer_acvae.transformer import InvariantEncoder, TunedEncoder, leak_scorer
 
-__all__ = ["AcvaeError", "InvariantEncoder", "Model", "audit", "load", "train"]
+__all__ = [
+    "AcvaeError",
+    "InvariantEncoder",
+    "Model",
+    "TunedEncoder",
+    "align",
+    "audit",
+    "leak_scorer",
+    "load",
+    "train",
+    "tune",
+]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "InvariantEncoder":  # scikit-learn is slow to import
-        from chainer_acvae.transformer import InvariantEncoder
+    if name in ("InvariantEncoder", "TunedEncoder", "leak_scorer"):
+        from chainer_acvae import transformer  # scikit-learn is slow to import
 
-        return InvariantEncoder
+        return getattr(transformer, name)
     if name == "audit":
         from chainer_acvae.auditing.given import audit
 

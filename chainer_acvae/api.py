@@ -1,13 +1,15 @@
-"""Training from Python."""
+"""Training, aligning and tuning from Python."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
-from chainer_acvae.core import SHIPPED_DATA
-from chainer_acvae.core.python_words import python_errors, warn_of
+from chainer_acvae.core import SHIPPED_DATA, Config
+from chainer_acvae.core.python_words import in_python, python_errors, warn_of
 from chainer_acvae.experiments.single import train_and_draw
 from chainer_acvae.inference.model import Model
 from chainer_acvae.training.loop import Observer, Training
+from chainer_acvae.tuning import STEPS
 
 
 class Warner(Observer):
@@ -26,3 +28,48 @@ def train(out: str | Path | None = None, *, resume: bool = False, **settings: An
     """
     with python_errors():
         return train_and_draw(out, settings, resume, Warner())[0].model
+
+
+# These two import late, as scikit-learn would delay the first step of training.
+
+
+def align(
+    run: str | Path,
+    out: str | Path,
+    *,
+    map: str = "auto",
+    blur: float | None = None,
+    seed: int = 0,
+    device: str | int = "cpu",
+) -> Model:
+    """Give every group's codes one distribution, as `acvae align` does. It is our addition."""
+    from chainer_acvae.experiments.aligning import align_run
+
+    with python_errors():
+        aligned = align_run(run, out, map, blur, Config(seed=seed).seed, str(device))
+    for note in aligned.notes:
+        warnings.warn(in_python(note), stacklevel=2)
+    return aligned.model
+
+
+def tune(
+    out: str | Path,
+    *,
+    max_leak: float,
+    steps: int = STEPS,
+    blind: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    **settings: Any,
+) -> Model:
+    """The model that keeps most within `max_leak`, as `acvae tune` finds it. It is our addition.
+
+    `settings` name the data and their columns, as for `train`.
+    """
+    from chainer_acvae.experiments.tuning import Tuner
+
+    tuner = Tuner(Path(out), max_leak, steps, blind, workers, scheduler, lambda n: warn_of([n]))
+    with python_errors():
+        tuned = tuner.tune(settings)
+    warn_of(tuned.warnings)
+    return tuned.model

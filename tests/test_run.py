@@ -16,6 +16,7 @@ from chainer_acvae import cli, methods
 from chainer_acvae.core.compat import L, chainer
 from chainer_acvae.core.streams import stream
 from chainer_acvae.figures import grids
+from chainer_acvae.inference.fitted import Fitted
 from chainer_acvae.training.batches import DeviceSplit
 from chainer_acvae.training.folder import run_name
 from chainer_acvae.training.metrics import Evaluator
@@ -101,7 +102,7 @@ def test_metrics_of_zero_weights_with_k_samples_and_a_short_last_batch(mnist):
     for parameter in method.networks.params():
         parameter.array[...] = 0
     test = mnist.test[:200]
-    metrics = Evaluator(method, mnist.schema, test)()
+    metrics = Evaluator(Fitted(method, mnist.schema), test)()
     assert metrics["elbo"] == pytest.approx(-784 * math.log(2))
     assert metrics["adversary_cross_entropy"] == pytest.approx(math.log(10))
     assert metrics["adversary_accuracy"] == pytest.approx(np.mean(test.s == 0))

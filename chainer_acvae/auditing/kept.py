@@ -9,9 +9,8 @@ import numpy as np
 from chainer_acvae.auditing.adversaries import EXTRA_TREES, FEW, TREES, outputs_of, scores_of
 from chainer_acvae.auditing.attack import Progress
 from chainer_acvae.auditing.rows import Labels, Pair, majority_share
+from chainer_acvae.auditing.scores import of_a_target
 from chainer_acvae.data import Column
-
-NOT_FOR_A_TARGET = ("mutual_information", "p_value")
 
 
 def kept(
@@ -31,10 +30,7 @@ def kept(
         else:
             merit = -np.square(held[:, 0] - task.validation_c).mean()
         if kind not in best or merit > best[kind][0]:
-            scores = scores_of(test, labels.test)
-            scores = {
-                key: value for key, value in scores.items() if not key.startswith(NOT_FOR_A_TARGET)
-            }
+            scores = of_a_target(scores_of(test, labels.test))
             best[kind] = merit, {"codes": kind, **probe._asdict(), **scores}
     return {
         "target": target.name,

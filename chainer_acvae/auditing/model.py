@@ -25,17 +25,17 @@ def audit_model(model: Model, dataset: Dataset, seed: int, progress: Progress) -
             model.codes(train.x, train.s, mean=kind == "mean", seed=training_noise),
             model.codes(test.x, test.s, mean=kind == "mean", seed=test_noise),
         )
-        for kind in (("sampled", "mean") if method.noise_draws else ("sampled",))
+        for kind in (("sampled", "mean") if model.has_noise else ("sampled",))
     }
     raw, raw_description = raw_features(Pair(train.x, test.x), method.layouts.x, seed)
     descriptions = DESCRIPTIONS | {"raw": raw_description}
-    if not method.noise_draws:
+    if not model.has_noise:
         descriptions["sampled"] = "deterministic codes"
     cautions = list(collapsed(model, train))
     found = audit_rows(codes | {"raw": raw}, descriptions, dataset, seed, progress, cautions)
     return {
         "format_version": storage.FORMAT_VERSION,
-        "weights_sha256": weights_sha256(method.networks.weights()),
+        "weights_sha256": weights_sha256(model.weights()),
         "method": model.config.method,
         "seed": seed,
         "held_out": "validation" if model.config.validation else "test",
@@ -47,8 +47,8 @@ def audit_model(model: Model, dataset: Dataset, seed: int, progress: Progress) -
 def _predictor(model: Model, test: Split, codes: dict[str, Pair]) -> dict[str, Any] | None:
     if not model.method.supervised or model.schema.target is None or test.y is None:
         return None
-    place = model.schema.stored_nuisances.index(model.schema.nuisance)
-    s, y, continuous = test.s[:, place], test.y[:, 0], model.schema.target.continuous
+    s, y = test.s[:, model.schema.nuisance_place], test.y[:, 0]
+    continuous = model.schema.target.continuous
     groups = quartile_groups(s) if model.schema.nuisance.continuous else s
     outputs = {kind: model.predictor_outputs(pair.test) for kind, pair in codes.items()}
     if not all(np.isfinite(values).all() for values in outputs.values()):

@@ -66,8 +66,12 @@ def predictor_scores(
     else:
         predicted = outputs.argmax(axis=1)[:, None] == np.arange(outputs.shape[1])
         scores = classification_scores(outputs, y.astype(int)) if varies else {}
-    kept = {k: v for k, v in scores.items() if not k.startswith(("mutual_information", "p_value"))}
-    return kept | {"parity_gap": parity_gap(predicted, groups)}
+    return of_a_target(scores) | {"parity_gap": parity_gap(predicted, groups)}
+
+
+def of_a_target(scores: Scores) -> Scores:
+    """Without those that judge a leak."""
+    return {k: v for k, v in scores.items() if not k.startswith(("mutual_information", "p_value"))}
 
 
 def quartile_groups(values: np.ndarray) -> np.ndarray:

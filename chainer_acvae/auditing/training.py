@@ -3,6 +3,7 @@
 import copy
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -23,17 +24,22 @@ class Recipe:
     published: bool  # absolute error and a constant rate, not log loss and a falling one
 
 
+def flat_adam(weights: np.ndarray, gradient: np.ndarray, rate: float) -> tuple[Any, Any]:
+    """Chainer's Adam on one vector, and the function that takes a step in place."""
+    link = chainer.Link()
+    with link.init_scope():
+        link.weights = chainer.Parameter(weights)
+    link.weights.array, link.weights.grad = weights, gradient
+    return chainer.optimizers.Adam(rate).setup(link), link.weights.update
+
+
 def network_outputs(recipe: Recipe, task: Task, rng: np.random.Generator) -> np.ndarray:
     """The test rows' logits or values, from the weights that did best on the validation rows."""
     fit, validation, test = (
         rows.astype("float32") for rows in (task.fit, task.validation, task.test)
     )
     network = _initial_network(recipe, task, rng)
-    link = chainer.Link()
-    with link.init_scope():
-        link.weights = chainer.Parameter(network.weights)
-    link.weights.array, link.weights.grad = network.weights, network.gradient
-    optimizer = chainer.optimizers.Adam(recipe.learning_rate).setup(link)
+    optimizer, update = flat_adam(network.weights, network.gradient, recipe.learning_rate)
 
     batch_size = min(BATCH_SIZE, len(fit) // 4)
     steps_per_pass = len(fit) // batch_size
@@ -46,7 +52,7 @@ def network_outputs(recipe: Recipe, task: Task, rng: np.random.Generator) -> np.
         network.backward(loss_and_gradient(outputs, task.fit_c[rows], recipe.published)[1])
         if not recipe.published:
             optimizer.alpha = recipe.learning_rate * (1 - step / STEPS)
-        link.weights.update()
+        update()
         if (step + 1) % min(STEPS_PER_CHECK, steps_per_pass) == 0:
             outputs = network.infer(validation)
             loss, _ = loss_and_gradient(outputs, task.validation_c, recipe.published)

@@ -42,7 +42,7 @@ def audit_rows(
 
     def leak(column: Column) -> dict[str, Any]:
         c = values[column]
-        new_groups = bool(column.categories and c.test.max() >= len(column.categories))
+        new_groups = column.is_new(c.test)
         divide = meeting_new_groups(c, seed) if new_groups else lambda rows: rows
         found = audit_codes(
             {kind: divide(pair) for kind, pair in codes.items()},

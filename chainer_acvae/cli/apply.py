@@ -95,6 +95,6 @@ def _write(
     output.write(out, (output.joined(kept, result(z, encoding)) for z, kept in encoding))
     for note in encoding.notes():
         print(note, file=sys.stderr)
-    if arguments.mean and model.method.noise_draws:
+    if arguments.mean and model.has_noise:
         print(MEAN_WARNING, file=sys.stderr)
     print(f"Wrote {counted(encoding.rows, 'row')} to {out}")

@@ -70,8 +70,8 @@ class Console(Observer):
         self.note("  ".join([f"epoch {epoch}/{self._epochs}", *figures, clock]))
 
 
-def print_summary(config: Config, metrics: Mapping[str, Any]) -> None:
-    stated = stated_for(config)
+def print_summary(config: Config, metrics: Mapping[str, Any], aligned: bool = False) -> None:
+    stated = {} if aligned else stated_for(config)
     print(f"On the {'validation' if config.validation else 'test'} set:")
     for name, _, label, value in shown(metrics):
         paper = f"   (the paper: {stated[name]})" if name in stated else ""

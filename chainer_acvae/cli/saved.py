@@ -46,7 +46,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(metrics, indent=2))
     else:
-        print_summary(model.config, metrics)
+        print_summary(model.config, metrics, bool(model.alignment))
 
 
 def export(arguments: argparse.Namespace) -> None:

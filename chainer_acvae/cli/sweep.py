@@ -1,14 +1,13 @@
 """acvae sweep"""
 
 import argparse
-import contextlib
+import functools
 from pathlib import Path
 
-from chainer_acvae.cli.common import Commands, add_command
+from chainer_acvae.cli.common import Commands, add_command, add_worker_flags
 from chainer_acvae.core import AcvaeError, Config
 from chainer_acvae.experiments import cluster
 from chainer_acvae.experiments import sweep as scheduling
-from chainer_acvae.experiments.gpus import sweep_devices
 from chainer_acvae.experiments.grid import read_grid
 from chainer_acvae.experiments.worker import is_finished
 
@@ -17,8 +16,7 @@ def add_commands(commands: Commands) -> None:
     parser = add_command(commands, "sweep", sweep)
     parser.add_argument("grid", metavar="GRID", help="wang, moyer, or a TOML file")
     parser.add_argument("--out", type=Path, default=Path("runs"), help="(default: runs)")
-    parser.add_argument("--workers", type=int, metavar="N", help="(default: one per GPU, or core)")
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    add_worker_flags(parser)
     parser.add_argument("--device", default="auto", help="auto (default), cpu, or a GPU's number")
     parser.add_argument("--epochs", type=int, metavar="N", help="train every run for N epochs")
     parser.add_argument("--list", action="store_true", help="only list the runs that are left")
@@ -26,8 +24,7 @@ def add_commands(commands: Commands) -> None:
 
 def sweep(arguments: argparse.Namespace) -> int:
     """Train a grid of runs. Finished ones are skipped, and interrupted ones go on."""
-    if arguments.workers is not None and arguments.workers < 1:
-        raise AcvaeError(f"--workers must be 1 or more, not {arguments.workers}")
+    cluster.check_workers(arguments.workers)
     device = Config(device=arguments.device).device
     overrides = {} if arguments.epochs is None else {"epochs": arguments.epochs}
     if device != "auto":
@@ -41,17 +38,9 @@ def sweep(arguments: argparse.Namespace) -> int:
         print(*(job.name + "\n" for job in jobs), sep="", end="")
         return 0
 
-    if not arguments.scheduler:
-        on_cpu = all(job.config.device == "cpu" for job in jobs)
-        devices = sweep_devices("cpu" if on_cpu else device, print)
-        if devices != ["cpu"]:
-            print(f"Using GPU {', '.join(devices)}.", flush=True)
-    failures = 0
-    with (
-        cluster.cluster_slots(arguments.scheduler, arguments.workers)
-        if arguments.scheduler
-        else contextlib.nullcontext(scheduling.local_slots(arguments.workers, devices))
-    ) as slots:
+    say = functools.partial(print, flush=True)
+    failures, device = 0, "cpu" if all(job.config.device == "cpu" for job in jobs) else device
+    with cluster.slots_for(arguments.scheduler, arguments.workers, device, say) as slots:
         for number, (job, failure) in enumerate(scheduling.sweep(jobs, arguments.out, slots), 1):
             failures += bool(failure)
             outcome = f"FAILED: {failure}" if failure else "done"

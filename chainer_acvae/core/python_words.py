@@ -8,9 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from chainer_acvae.core.config import CHOICES, SETTINGS, flag
 from chainer_acvae.core.errors import AcvaeError
 
-ARGUMENTS = {flag(name): name for name in (*reversed(SETTINGS.values()), "out", "resume", "to")}
+OPTIONS = "out", "resume", "to", "map", "blur", "max_leak", "steps", "blind", "workers"
+ARGUMENTS = {flag(name): name for name in (*reversed(SETTINGS.values()), *OPTIONS)}
 VALUES = "|".join(
-    ["vib, vfae or xie", "censored|invariant|vib|vfae|xie", *map("|".join, CHOICES.values())]
+    ["vib, vfae or xie", "censored|invariant|vib|vfae|xie|none|linear|sparing"]
+    + list(map("|".join, CHOICES.values()))
 )
 FLAG = re.compile(
     r"(?<![\w'\"/-])(?P<flag>--[a-z-]+[a-z])(?:"

@@ -17,7 +17,7 @@ import numpy as np
 from chainer_acvae import interrupts
 from chainer_acvae.core.errors import AcvaeError, refusing
 
-FORMAT_VERSION, LATEST_VERSION = 1, 2  # a file gets the lowest that can describe it
+FORMAT_VERSION, LATEST_VERSION = 1, 3  # a file gets the lowest that can describe it
 PARTIAL = ".partial"
 
 

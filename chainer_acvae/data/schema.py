@@ -30,6 +30,10 @@ class Column:
     def continuous(self) -> bool:
         return KINDS[self.kind] is GAUSSIAN
 
+    def is_new(self, stored: np.ndarray) -> bool:
+        """Whether any of these values is a group that training did not see."""
+        return bool(self.categories and stored.max(initial=0) >= len(self.categories))
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -47,6 +51,11 @@ class Schema:
     def stored_nuisances(self) -> list[Column]:
         """In the order of the columns of s."""
         return _by_kind(self.nuisances)
+
+    @property
+    def nuisance_place(self) -> int:
+        """The first nuisance's column in s."""
+        return self.stored_nuisances.index(self.nuisance)
 
     @property
     def layouts(self) -> Layouts:
@@ -114,6 +123,10 @@ class Dataset:
     train: Split
     test: Split  # the validation rows, if the run asked for those
     notes: tuple[str, ...] = ()  # what was decided about the data, for the run to print
+
+    @property
+    def has_new_groups(self) -> bool:
+        return any(map(Column.is_new, self.schema.stored_nuisances, self.test.s.T))
 
     def sha256(self) -> str:
         digest = hashlib.sha256()

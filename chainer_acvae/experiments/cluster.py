@@ -3,14 +3,15 @@
 import contextlib
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
 from chainer_acvae.core import AcvaeError, refusing
 from chainer_acvae.core.storage import write_atomically
+from chainer_acvae.experiments.gpus import sweep_devices
 from chainer_acvae.experiments.grid import Job
-from chainer_acvae.experiments.sweep import Slot
+from chainer_acvae.experiments.sweep import Slot, local_slots
 from chainer_acvae.experiments.worker import is_finished, run_in_process
 from chainer_acvae.training.folder import RunFolder
 
@@ -20,6 +21,22 @@ Files: TypeAlias = dict[str, bytes]
 LEG_SECONDS = 300.0
 CONNECT_SECONDS = 10
 MAX_IN_FLIGHT = 256
+
+
+def check_workers(workers: int | None) -> None:
+    if workers is not None and workers < 1:
+        raise AcvaeError(f"--workers must be 1 or more, not {workers}")
+
+
+def slots_for(
+    scheduler: str | None, workers: int | None, device: str, note: Callable[[str], None]
+) -> contextlib.AbstractContextManager[list[Slot]]:
+    """On the cluster if there is one, and otherwise here."""
+    if scheduler:
+        return cluster_slots(scheduler, workers)
+    if (devices := sweep_devices(device, note)) != ["cpu"]:
+        note(f"Using GPU {', '.join(devices)}.")
+    return contextlib.nullcontext(local_slots(workers, devices))
 
 
 @contextlib.contextmanager

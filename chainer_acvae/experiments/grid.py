@@ -19,6 +19,7 @@ MAX_RUNS = 10_000
 class Job:
     config: Config
     audit: bool
+    maps: tuple[str, ...] = ()  # if any, it is a trial of `acvae tune`, which scores these
 
     @property
     def name(self) -> str:

@@ -5,6 +5,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -49,7 +50,7 @@ def local_slots(workers: int | None, devices: list[str]) -> list[Slot]:
     def slot_on(own: str) -> Slot:
         def slot(job: Job, path: Path) -> None:
             chosen = own if job.config.device == "auto" else job.config.device
-            run_in_process(Job(job.config.replace(device=chosen), job.audit), path)
+            run_in_process(replace(job, config=job.config.replace(device=chosen)), path)
 
         return slot
 

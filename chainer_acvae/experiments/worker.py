@@ -17,12 +17,14 @@ from chainer_acvae.core.processes import start_module
 from chainer_acvae.experiments.grid import Job
 from chainer_acvae.experiments.single import train_and_draw
 from chainer_acvae.training.environment import ACCELERATE_THREADS
-from chainer_acvae.training.folder import AUDIT_FILES, RunFolder
+from chainer_acvae.training.folder import AUDIT_FILES, TRIAL_RECORD, RunFolder
 from chainer_acvae.training.loop import Observer, Record
 
 
 def is_finished(job: Job, path: Path) -> bool:
     """Whether the folder holds all that the job would make."""
+    if job.maps:
+        return (path / TRIAL_RECORD).is_file()
     folder = RunFolder(path)
     try:
         config, last = folder.read_manifest().config, folder.read_log()[-1]
@@ -37,7 +39,7 @@ def is_finished(job: Job, path: Path) -> bool:
 
 def run_in_process(job: Job, path: Path, seconds: float = math.inf) -> None:
     """Start or resume the job. It pauses at the first epoch's end after `seconds`."""
-    request = json.dumps([job.config.to_json(), job.audit, str(path), seconds])
+    request = json.dumps([job.config.to_json(), job.audit, job.maps, str(path), seconds])
     threads = str(job.config.threads)
     limits = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", ACCELERATE_THREADS), threads)
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -64,11 +66,15 @@ class _Timer(Observer):
             raise _Paused
 
 
-def _work(config: Config, audit: bool, out: str, seconds: float) -> None:
+def _work(config: Config, audit: bool, maps: list[str], out: str, seconds: float) -> None:
     if config.device.isdecimal() and cuda.available:
         # For good, or each return to the default would make a context on GPU 0.
         with contextlib.suppress(cuda.cupy.cuda.runtime.CUDARuntimeError):  # the run names it
             cuda.cupy.cuda.Device(int(config.device)).use()
+    if maps:
+        from chainer_acvae.experiments.trials import write_trial
+
+        return write_trial(config, maps, Path(out))
     train_and_draw(out, dataclasses.asdict(config), True, _Timer(seconds, config.epochs))
     if audit:
         from chainer_acvae.experiments.auditing import audit_run

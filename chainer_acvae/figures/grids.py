@@ -21,7 +21,8 @@ def transfer_grid(model: Model, test: Split, seed: int = 0) -> np.ndarray:
     _require_images(model)
     order = stream(seed, "examples").permutation(len(test))
     if not model.schema.nuisance.continuous:
-        order = order[np.unique(test.s[order, _place(model)], return_index=True)[1]]
+        values = test.s[order, model.schema.nuisance_place]
+        order = order[np.unique(values, return_index=True)[1]]
     examples = test[order[:SIDE]]
     z = model.codes(examples.x, examples.s, seed=seed)
     return _as_images(model, [examples.x, *_under_each_value(model, z)])
@@ -34,7 +35,7 @@ def sample_grid(model: Model, seed: int = 0) -> np.ndarray:
         raise AcvaeError(f"a model of --method {model.config.method} has no prior to sample from")
     z = stream(seed, "prior").standard_normal((SIDE, SIDE, model.config.latent))
     z = z.astype(model.config.dtype)
-    if model.method.decoder_takes_s:
+    if model.decoding_takes_s:
         return _as_images(model, _under_each_value(model, z[0]))
     return _as_images(model, [model.reconstructions(row, None) for row in z])
 
@@ -66,13 +67,9 @@ def _under_each_value(model: Model, z: np.ndarray) -> list[np.ndarray]:
     s = np.array([[column.fill for column in model.schema.stored_nuisances]] * len(z), z.dtype)
     rows = []
     for value in np.arange(min(count, SIDE)) if count else np.linspace(-2, 2, SIDE):
-        s[:, _place(model)] = value
+        s[:, model.schema.nuisance_place] = value
         rows.append(model.reconstructions(z, s))
     return rows
-
-
-def _place(model: Model) -> int:
-    return model.schema.stored_nuisances.index(model.schema.nuisance)
 
 
 def _as_images(model: Model, rows: list[np.ndarray]) -> np.ndarray:

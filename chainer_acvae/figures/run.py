@@ -26,14 +26,14 @@ def draw_run(folder: Path, model: Model, test: Split, history: list[dict[str, An
 
 def transfer_figure(model: Model, test: Split, seed: int = 0) -> Figure:
     title = "Test images (top), and their codes under each value of s"
-    if not model.method.decoder_takes_s:
+    if not model.decoding_takes_s:
         title = "Test images (top), reconstructed: this decoder is not given s"
     return grid_figure([(title, transfer_grid(model, test, seed))])
 
 
 def sample_figure(model: Model, seed: int = 0) -> Figure:
     title = "Samples from the prior"
-    if model.method.decoder_takes_s:
+    if model.decoding_takes_s:
         title += ": a column per z, a row per value of s"
     return grid_figure([(title, sample_grid(model, seed))])
 

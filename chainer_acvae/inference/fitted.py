@@ -7,20 +7,55 @@ import numpy as np
 
 from chainer_acvae.core import AcvaeError, stream, to_host
 from chainer_acvae.data import Schema
+from chainer_acvae.inference.alignment import Alignment
 from chainer_acvae.methods import Method
 
 ROWS_AT_ONCE = 2048
 
 
 class Fitted:
-    def __init__(self, method: Method, schema: Schema) -> None:
+    def __init__(self, method: Method, schema: Schema, alignment: Alignment | None = None) -> None:
         self.method, self.schema, self.config = method, schema, method.config
+        self.alignment = alignment
+
+    @property
+    def maps_by_group(self) -> bool:
+        return bool(self.alignment and self.alignment.steps)
+
+    @property
+    def encoding_takes_s(self) -> bool:
+        return self.method.encoder_takes_s or self.maps_by_group
+
+    @property
+    def decoding_takes_s(self) -> bool:
+        return self.method.decoder_takes_s or self.maps_by_group
+
+    @property
+    def has_noise(self) -> bool:
+        return bool(self.method.noise_draws or self.alignment)
+
+    @property
+    def why_encoding_takes_s(self) -> str:
+        return "this aligned model" if self.maps_by_group else "this encoder (--cond full)"
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return self.method.networks.weights() | (self.alignment.arrays() if self.alignment else {})
 
     def codes(self, x: np.ndarray, s: Any, *, mean: bool = False, seed: int = 0) -> np.ndarray:
         return self.drawn_codes(x, s, None if mean else stream(seed, "codes"))
 
     def drawn_codes(self, x: np.ndarray, s: Any, rng: np.random.Generator | None) -> np.ndarray:
         """Posterior means if there is no generator."""
+        latent = self.config.latent
+        if not self.alignment:
+            return self.encoded(x, s, rng)[:, :latent].copy()
+        z, deviation = self.alignment.moments(self.encoded(x, s), latent)
+        if rng:
+            z += deviation * rng.standard_normal(z.shape)
+        return self.alignment.forward(z, self._features(s))[0].astype(x.dtype)
+
+    def encoded(self, x: np.ndarray, s: Any, rng: np.random.Generator | None = None) -> np.ndarray:
+        """The encoder's own sample or, with no generator, its whole output."""
         method, latent = self.method, self.config.latent
 
         def encode(x: Any, s: Any) -> Any:
@@ -28,12 +63,14 @@ class Fitted:
             noise = method.device.send(rng.standard_normal(shape).astype(x.dtype)) if rng else []
             return method.encode(method.layouts.x.expand(x), s, noise)[1]
 
-        return self._infer(encode, x, s)[:, :latent].copy()
+        return self._infer(encode, x, s)
 
     def reconstructions(self, z: np.ndarray, s: np.ndarray | None) -> np.ndarray:
         self.require("decoder")
-        if self.method.decoder_takes_s and s is None:
+        if self.decoding_takes_s and s is None:
             raise AcvaeError(f"this decoder also needs the nuisance, {self.schema.nuisance.name!r}")
+        if self.alignment:
+            z = self.alignment.inverse(z, self._features(s)).astype(z.dtype)
         return self.method.layouts.x.point_estimate(self._infer(self.method.decode, z, s))
 
     def predictor_outputs(self, z: np.ndarray) -> np.ndarray:
@@ -47,6 +84,9 @@ class Fitted:
                 f"a model of --method {self.config.method} has no {network}"
                 + cure * (network == "predictor")
             )
+
+    def _features(self, s: np.ndarray | None) -> np.ndarray | None:
+        return None if s is None else self.method.layouts.s.expand(s)
 
     def _infer(self, forward: Callable[..., Any], rows: np.ndarray, s: Any) -> np.ndarray:
         """Runs `forward(rows, s)` on the device, a slice at a time."""

@@ -10,10 +10,11 @@ from chainer_acvae.core import AcvaeError, Config, chainer, refusing, storage
 from chainer_acvae.core.devices import gpu_problem, resolve_device
 from chainer_acvae.core.python_words import python_errors
 from chainer_acvae.data import Schema
+from chainer_acvae.inference.alignment import Alignment
 from chainer_acvae.inference.fitted import Fitted
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"  # MNIST, full, λ = 20, seed 0
-PICKLE_VERSION = 2
+PICKLE_VERSION, ALIGNED_VERSION = 2, 3  # earlier releases would overlook the map
 
 
 class Model(Fitted):
@@ -22,17 +23,19 @@ class Model(Fitted):
     __module__ = "chainer_acvae"  # pickles name the public API alone
 
     def save(self, path: str | Path) -> None:
-        contents = _contents(self.method, self.schema)
-        storage.write_archive(Path(path), "model", *contents, self.config.format_version)
+        version = ALIGNED_VERSION if self.alignment else self.config.format_version
+        storage.write_archive(Path(path), "model", *_contents(self), version)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"version": PICKLE_VERSION, "contents": _contents(self.method, self.schema)}
+        version = ALIGNED_VERSION if self.alignment else PICKLE_VERSION
+        return {"version": version, "contents": _contents(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "version" in state:
-            storage.check_version("this pickle", state["version"], PICKLE_VERSION)
+            storage.check_version("this pickle", state["version"], ALIGNED_VERSION)
         # Version 1 held our objects themselves.
-        weights, details = state.get("contents") or _contents(state["method"], state["schema"])
+        contents = state.get("contents") or _contents(Fitted(state["method"], state["schema"]))
+        weights, details = contents
         device = details["config"]["device"]
         usable = device == "cpu" or not gpu_problem(int(device))
         super().__init__(*_restored(weights, details, device if usable else "cpu"))
@@ -46,7 +49,7 @@ class Model(Fitted):
     ) -> np.ndarray:
         """A sampled code per row; with `mean`, the posterior mean, which leaks more.
 
-        `s` is needed only if the encoder takes it and the DataFrame `x` lacks that column.
+        `s` is needed only if the model is aligned or its encoder takes it, and `x` lacks it.
         With noise="row", a row gets the same code whatever is sent with it.
         """
         from chainer_acvae.inference import serving
@@ -101,14 +104,26 @@ def load(path: str | Path, device: str | int = "cpu") -> Model:
         return Model(*_restored(*storage.read_archive(file, "model"), device))
 
 
-def _contents(method: methods.Method, schema: Schema) -> tuple[dict[str, np.ndarray], dict]:
-    details = {"config": method.config.to_json(), "schema": schema.to_json()}
-    return method.networks.weights(), details
+def copied(model: Model, alignment: Alignment | None = None, **settings: Any) -> Model:
+    """With networks of its own."""
+    weights, details = _contents(model)
+    details["config"] |= settings
+    return Model(*_restored(weights, details, model.config.device)[:2], alignment)
 
 
-def _restored(weights: dict, details: dict, device: str | int) -> tuple[methods.Method, Schema]:
+def _contents(model: Fitted) -> tuple[dict[str, np.ndarray], dict]:
+    details: dict[str, Any] = {"config": model.config.to_json(), "schema": model.schema.to_json()}
+    if model.alignment:
+        details["alignment"] = model.alignment.kinds()
+    return model.weights(), details
+
+
+def _restored(
+    weights: dict, details: dict, device: str | int
+) -> tuple[methods.Method, Schema, Alignment | None]:
     config = Config.from_json(details["config"]).replace(device=device)
     schema = Schema.from_json(details["schema"])
     method = methods.build(config.replace(device=resolve_device(config.device)), schema.layouts)
     chainer.serializers.NpzDeserializer(weights).load(method.networks)
-    return method, schema
+    kinds = details.get("alignment")
+    return method, schema, None if kinds is None else Alignment.restored(kinds, weights)

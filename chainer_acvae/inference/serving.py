@@ -20,6 +20,11 @@ from chainer_acvae.data.readers.table import Table, column_names
 from chainer_acvae.inference import noise as noises
 from chainer_acvae.inference.fitted import Fitted
 
+NO_FRESH_NOISE = (
+    "Warning: without fresh noise an aligned model gives equal rows of a group one point, which "
+    "no other group has. Where the inputs take few values, that gives the group away."
+)
+
 
 class Encoding:
     """The codes of a source's rows, in order. The chunks do not change the noise."""
@@ -46,10 +51,10 @@ class Encoding:
         self._pixels, table = _opened(model, source)
         absent = items(model.config.na_values if na_values is None else na_values)
         self.table = dataclasses.replace(table, absent=tuple(absent))
-        self._nuisance = model.schema.stored_nuisances if model.method.encoder_takes_s else []
+        self._nuisance = model.schema.stored_nuisances if model.encoding_takes_s else []
         self.table.require(column.name for column in model.schema.features)
         for name in (c.name for c in self._nuisance if c.name not in self.table.columns):
-            needs = "this encoder (--cond full) also needs the nuisance"
+            needs = f"{model.why_encoding_takes_s} also needs the nuisance"
             if isinstance(source, Arrays) and (flaw := source.flaws.get(name)):
                 raise AcvaeError(f"{needs}: {flaw}")
             if isinstance(source, Arrays) and not isinstance(source.x, pd.DataFrame):
@@ -100,6 +105,8 @@ class Encoding:
         if self._lost:
             cause = "which training saw only in rows that it dropped"
             told.append(f"Took some labels of {listed(sorted(self._lost))}, {cause}, as missing.")
+        if self.model.maps_by_group and (self._seed is None or self._by_row):
+            told.append(NO_FRESH_NOISE)
         told += self._strays.notes()
         return told + ([notes.filled(self._filled)] if self._filled else [])
 
@@ -190,7 +197,7 @@ class Swap:
 
     def __init__(self, model: Fitted, to: Any, rows: int, argument: str) -> None:
         model.require("decoder")
-        if not model.method.decoder_takes_s:
+        if not model.decoding_takes_s:
             raise AcvaeError("this decoder (--cond basic) is not given the nuisance to swap")
         self._model, self._s = model, stored_nuisance(model, to, rows, argument)
         given = by_nuisance(model, to, argument)

@@ -28,10 +28,14 @@ DATA_PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def configure(**options: Any) -> Config:
-    """The options, over the presets for their method and data, over the defaults."""
+def check_names(options: dict[str, Any]) -> None:
     if unknown := sorted(set(options) - set(SETTINGS.values())):
         raise AcvaeError(f"there is no setting {unknown[0]!r}; there are {', '.join(SETTINGS)}")
+
+
+def configure(**options: Any) -> Config:
+    """The options, over the presets for their method and data, over the defaults."""
+    check_names(options)
     given = Config(**options)
     method = _method(given.method)
     presets = {**DATA_PRESETS.get(given.data, {}), **method.presets.get(given.data, {})}

@@ -25,8 +25,9 @@ THREADS_IGNORED = (
 
 def resolve(config: Config) -> Config:
     """The configuration with the device and thread count that it gets on this machine."""
-    threads = config.threads or _blas().get("num_threads") or os.cpu_count()
-    if config.engine != "portable" and not _blas():
+    blas = _blas()
+    threads = config.threads or blas.get("num_threads") or os.cpu_count()
+    if config.engine != "portable" and not blas:
         asked = os.environ.get(ACCELERATE_THREADS, "")
         threads = int(asked) or None if asked.isdecimal() else None
     return config.replace(device=resolve_device(config.device), threads=threads)

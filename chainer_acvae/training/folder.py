@@ -22,6 +22,8 @@ from chainer_acvae.training.loop import Record, Training
 
 RESULTS = ("snapshot.h5", "model.h5", "log.jsonl", "metrics.json")
 AUDIT_FILES = ("audit.json", "leakage.png", "tsne.png")
+ALIGN_RECORD, TUNE_RECORD, TRIAL_RECORD = "align.json", "tune.json", "trial.json"
+RECORDS = ("config.json", ALIGN_RECORD, TUNE_RECORD)  # of what made the folder's model
 NO_LOCKS = errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP
 
 
@@ -76,6 +78,11 @@ class RunFolder:
     def has_results(self) -> bool:
         return any((self.path / name).exists() for name in RESULTS)
 
+    def refuse_contents(self) -> None:
+        """For commands that leave a model here."""
+        if self.has_results() or self.config.exists():
+            raise AcvaeError(f"{self.path} already holds a run or a model: choose another --out")
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         try:
@@ -103,6 +110,9 @@ class RunFolder:
         storage.write_json(self.config, settings | facts)
 
     def read_manifest(self) -> Manifest:
+        for name in RECORDS[1:] if not self.config.is_file() else ():
+            if (self.path / name).is_file():
+                raise AcvaeError(f"{self.path} holds a model made from a run: {name} says which")
         if not self.config.is_file():
             raise AcvaeError(f"{self.path} holds no run: it has no config.json")
         stored = storage.read_json(self.config)

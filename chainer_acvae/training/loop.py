@@ -1,8 +1,9 @@
 """The one training loop: Chainer's Trainer, with a record of metrics after each epoch."""
 
+import contextlib
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -48,7 +49,7 @@ class Training:
         self.model = Model(self.method, dataset.schema)
         self.updater = Updater(self.method, dataset.train)
         self.history: list[Record] = []
-        self._evaluate = Evaluator(self.method, dataset.schema, dataset.test)
+        self._evaluate = Evaluator(self.model, dataset.test)
 
     def run(self, *extensions: Callable[[Any], object], until: Any = None) -> None:
         """Train up to `config.epochs`, or to the first step at which `until()` holds.
@@ -68,13 +69,25 @@ class Training:
         trainer = chainer.training.Trainer(self.updater, finished, out=os.curdir)
         for extension in (measure, *extensions):
             trainer.extend(extension, trigger=lambda trainer: True)
+        with self._stepping():
+            trainer.run(show_loop_exception_msg=False)
+
+    def skip_to(self, epoch: int) -> Record:
+        """The steps of `run`, with a record of the last epoch alone: short ones cost less so."""
+        with self._stepping():
+            while self.updater.epoch < epoch:
+                self.method.step(next(self.updater.batches))
+            return self.record()
+
+    @contextlib.contextmanager
+    def _stepping(self) -> Iterator[None]:
         with (
             threadpool_limits(self.config.threads, "blas"),
             chainer.using_device(self.method.device),
             interrupts.never_lost(),
             np.errstate(all="ignore"),  # a real overflow shows in the record
         ):
-            trainer.run(show_loop_exception_msg=False)
+            yield
 
     def state(self) -> dict[str, np.ndarray]:
         """Weights, Adam's moments and step counts, as Chainer serialises them."""

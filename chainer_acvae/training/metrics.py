@@ -8,8 +8,10 @@ import numpy as np
 
 from chainer_acvae.core import Array, stream, to_host
 from chainer_acvae.core.statistics import STATISTICS
-from chainer_acvae.data import Schema, Split
-from chainer_acvae.methods import Batch, Method
+from chainer_acvae.data import Split
+from chainer_acvae.inference.alignment import Alignment
+from chainer_acvae.inference.fitted import Fitted
+from chainer_acvae.methods import Batch
 from chainer_acvae.nn import CATEGORICAL, GAUSSIAN
 from chainer_acvae.nn.losses import nll, prior_kl
 from chainer_acvae.training.batches import DeviceSplit
@@ -30,19 +32,20 @@ METRICS = {
 class Evaluator:
     """Every call sees the same noise, so a saved model gives its run's last metrics again."""
 
-    def __init__(self, method: Method, schema: Schema, split: Split) -> None:
-        self._method, self._schema, self._split = method, schema, split
-        self._on_device = DeviceSplit(method, split)
-        self._statistics = STATISTICS[method.config.arithmetic]
+    def __init__(self, model: Fitted, split: Split) -> None:
+        self._method, self._schema, self._split = model.method, model.schema, split
+        self._alignment, self._on_device = model.alignment, DeviceSplit(model.method, split)
+        self._statistics = STATISTICS[model.config.arithmetic]
 
     def __call__(self) -> dict[str, Any]:
         """A score is None against a constant, or where there are groups that are new."""
         method, split, statistics = self._method, self._split, self._statistics
         size = max(1, CODES_PER_BATCH // method.config.k)
         totals: dict[str, Array] = defaultdict(float)
+        rng = stream(method.config.seed, "evaluation")
         with method.inferring():
-            for batch in self._on_device.batches(size, stream(method.config.seed, "evaluation")):
-                for name, mean in self._batch_means(batch).items():
+            for batch in self._on_device.batches(size, rng):
+                for name, mean in self._batch_means(batch, rng).items():
                     totals[name] += mean.astype("float64") * len(batch.x)
             metrics: dict[str, Any] = {n: float(total) / len(split) for n, total in totals.items()}
 
@@ -51,7 +54,7 @@ class Evaluator:
         for place, column in enumerate(self._schema.stored_nuisances):
             values, whose = split.s[:, place : place + 1], f"[{column.name}]" * several
             scored.insert(-1, ("adversary", whose, values))
-            if column.categories and values.max() >= len(column.categories):
+            if column.is_new(values):
                 metrics[f"adversary_accuracy{whose}"] = metrics["adversary_cross_entropy"] = None
         for name, whose, values in scored:
             if (error := metrics.pop(f"{name}_squared_error{whose}", None)) is not None:
@@ -67,10 +70,14 @@ class Evaluator:
             metrics = {"elbo": -metrics["kl"] - metrics["nll"], **metrics}
         return metrics
 
-    def _batch_means(self, batch: Batch) -> dict[str, Array]:
+    def _batch_means(self, batch: Batch, rng: np.random.Generator) -> dict[str, Array]:
         method = self._method
         posterior, z = method.encode(batch.x, batch.s, batch.noise)
-        means = {"kl": prior_kl(posterior).array} if method.has_prior else {}
+        if self._alignment:
+            z, code, kl = self._aligned(self._alignment, posterior.array, batch, rng)
+        else:
+            code, kl = z, prior_kl(posterior).array if method.has_prior else None
+        means = {"kl": kl} if method.has_prior else {}
         if "decoder" in method.nets:
             means["nll"] = method.reconstruction_nll(batch, z).array
         for name, network, rows, layout in (
@@ -79,7 +86,7 @@ class Evaluator:
         ):
             if network not in method.nets:
                 continue
-            outputs, observed = method.nets[network](z), batch.tiled(rows)
+            outputs, observed = method.nets[network](code), batch.tiled(rows)
             means[f"{name}_cross_entropy"] = nll(outputs, observed=observed, layout=layout).array
             if layout.columns > 1:
                 means |= self._each_nuisance(to_host(observed), to_host(outputs.array))
@@ -89,6 +96,18 @@ class Evaluator:
                 )
                 means[f"{name}_{score}"] = value
         return means
+
+    def _aligned(
+        self, alignment: Alignment, posterior: Array, batch: Batch, rng: np.random.Generator
+    ) -> tuple[Array, Array, Array]:
+        """z, its aligned code u, and a sampled KL to the prior N(u; 0, I)·|det ∂u/∂z|."""
+        config, send = self._method.config, self._method.device.send
+        posterior, s = (to_host(batch.tiled(rows)) for rows in (posterior, batch.s))
+        mean, deviation = alignment.moments(posterior, config.latent)
+        noise = rng.standard_normal(mean.shape)
+        u, log_determinant = alignment.forward(z := mean + deviation * noise, s)
+        kl = (0.5 * (u * u - noise * noise) - np.log(deviation)).sum(axis=1) - log_determinant
+        return send(z.astype(config.dtype)), send(u.astype(config.dtype)), kl.mean()
 
     def _each_nuisance(self, observed: np.ndarray, outputs: np.ndarray) -> dict[str, Array]:
         layout, means = self._method.layouts.s, {}

@@ -14,7 +14,11 @@ from chainer_acvae.training.loop import Diverged, Observer, Training
 
 
 def run(
-    out: str | Path | None, options: dict[str, Any], resume: bool, observer: Observer
+    out: str | Path | None,
+    options: dict[str, Any],
+    resume: bool,
+    observer: Observer,
+    snapshot_interval: int = 1,  # in epochs
 ) -> tuple[RunFolder, Training]:
     """`options` are the settings that the user gave; a resumed run supplies the others."""
     folder = RunFolder(out or Path("runs", run_name(methods.configure(**options))))
@@ -48,7 +52,8 @@ def run(
             folder.publish(training)
 
         def snapshot(trainer: Any) -> None:
-            if trainer.observation:
+            left = config.epochs - len(training.history)
+            if trainer.observation and not left % snapshot_interval:
                 folder.save(training, manifest.data_sha256)
 
         observer.begin(training, folder.path)

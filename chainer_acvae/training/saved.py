@@ -9,14 +9,16 @@ from chainer_acvae.core import AcvaeError, storage
 from chainer_acvae.data import Dataset
 from chainer_acvae.inference.model import Model, load
 from chainer_acvae.nn import weights_sha256
+from chainer_acvae.training.folder import RECORDS
 from chainer_acvae.training.metrics import Evaluator
 
 
 def open_run(path: str | Path, device: str = "cpu") -> tuple[Model, Dataset]:
     model = load(path, device)
     dataset = data.load(model.config)
-    manifest = Path(path, "config.json")  # a lone model.h5 knows only its schema
-    trained_on = storage.read_json(manifest).get("data_sha256") if manifest.is_file() else None
+    # A lone model.h5 knows only its schema.
+    records = (file for name in RECORDS if (file := Path(path, name)).is_file())
+    trained_on = next((storage.read_json(file).get("data_sha256") for file in records), None)
     if dataset.schema != model.schema or (trained_on and trained_on != dataset.sha256()):
         files = " or ".join(filter(None, [model.config.data, model.config.test_data]))
         raise AcvaeError(f"{files} has changed since this model was trained on it")
@@ -26,5 +28,5 @@ def open_run(path: str | Path, device: str = "cpu") -> tuple[Model, Dataset]:
 def evaluate(model: Model, dataset: Dataset) -> dict[str, float | str]:
     """On the run's own device and machine, these are the figures of its metrics.json."""
     with threadpool_limits(model.config.threads, "blas"):
-        metrics = Evaluator(model.method, model.schema, dataset.test)()
-    return {**metrics, "weights_sha256": weights_sha256(model.method.networks.weights())}
+        metrics = Evaluator(model, dataset.test)()
+    return {**metrics, "weights_sha256": weights_sha256(model.weights())}

@@ -6,10 +6,11 @@ from pathlib import Path
 import safetensors.numpy
 
 from chainer_acvae.core import AcvaeError, __version__, storage
+from chainer_acvae.inference import alignment
 from chainer_acvae.inference.export import preparation
 from chainer_acvae.inference.fitted import Fitted
 
-FORMAT, VERSION = "acvae-export", 1
+FORMAT, VERSION, ALIGNED_VERSION = "acvae-export", 1, 2
 PARTS = ("encoder", "decoder", "predictor")
 
 
@@ -26,6 +27,8 @@ def write(model: Fitted, path: Path, part: str | None = None) -> list[str]:
     about |= {"instructions": instructions, "columns": preparation.columns(model.schema)}
     settings = model.config.to_json()
     about["settings"] = {key: settings[key] for key in ("method", "cond", "latent", "dtype")}
+    if model.alignment:
+        about |= {"version": ALIGNED_VERSION, "alignment": model.alignment.kinds()}
     metadata = {"acvae": json.dumps(about)}
     if suffix == ".onnx":
         try:
@@ -34,8 +37,8 @@ def write(model: Fitted, path: Path, part: str | None = None) -> list[str]:
             raise AcvaeError("writing ONNX needs a package: pip install onnx") from error
         content = onnx_graph.serialised(model, parts, metadata)
     else:
-        weights = model.method.networks.weights()
-        kept = {name: a for name, a in weights.items() if not part or name.startswith(f"{part}/")}
+        wanted = (f"{part}/", *[alignment.PREFIX] * (part != "predictor")) if part else ""
+        kept = {name: a.copy() for name, a in model.weights().items() if name.startswith(wanted)}
         content = safetensors.numpy.save(kept, metadata)
     storage.write_atomically(path, content)
     return instructions

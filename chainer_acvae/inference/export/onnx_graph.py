@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from chainer_acvae.inference.export.onnx_alignment import mapped
 from chainer_acvae.inference.fitted import Fitted
 
 OPSET, IR_VERSION = 13, 7  # of 2020, which every runtime reads
@@ -41,6 +42,17 @@ class Graph:
         self.nodes.append(helper.make_node(operation, inputs, [name], **attributes))
         return name
 
+    def number(self, value: Any) -> str:
+        """Indices stay whole; all else takes the model's precision."""
+        array = np.asarray(value)
+        array = array.astype("int64" if array.dtype.kind == "i" else self.dtype)
+        return self.constant(f"constant_{len(self.constants)}", array)
+
+    def halves(self, value: str) -> list[str]:
+        names = [f"{value}_{side}" for side in ("left", "right")]
+        self.nodes.append(helper.make_node("Split", [value], names, axis=1))
+        return names
+
     def network(self, name: str, *inputs: str) -> str:
         h = self.apply("Concat", *inputs, axis=1) if inputs[1:] else inputs[0]
         for number in range(1, self.model.method.nets[name].depth + 1):
@@ -50,29 +62,39 @@ class Graph:
         return h
 
     def encode(self) -> str:
-        method, latent = self.model.method, self.model.config.latent
-        seen = [self.input("x", method.layouts.x.features)]
-        if method.encoder_takes_s:
-            seen.append(self.input("s", method.layouts.s.features))
-        z = self.network("encoder", *seen)
+        model, method, latent = self.model, self.model.method, self.model.config.latent
+        x = self.input("x", method.layouts.x.features)
+        s = [self.input("s", method.layouts.s.features)] if model.encoding_takes_s else []
+        z = mean = self.network("encoder", x, *s * method.encoder_takes_s)
         if method.noise_draws:
-            self.nodes.append(helper.make_node("Split", [z], ["left", "right"], axis=1))
-            half = self.constant("half", np.array(0.5, self.dtype))
-            deviation = self.apply("Exp", self.apply("Mul", "right", half))
-            z = self.apply("Add", "left", self.apply("Mul", deviation, self.input("noise", latent)))
+            mean, ln_var = self.halves(mean)
+            deviation = self.apply("Exp", self.apply("Mul", ln_var, self.number(0.5)))
+        if model.alignment and model.alignment.deviation:
+            deviation = self.number(model.alignment.deviation)
+        if model.has_noise:
+            z = self.apply("Add", mean, self.apply("Mul", deviation, self.input("noise", latent)))
+        if model.alignment and model.alignment.steps:
+            z = mapped(self, model.alignment.steps, z, s[0], inverse=False)
         self.output("z", z, latent)
-        if method.noise_draws:
-            self.output("mean", "left", latent)
-            self.output("ln_var", "right", latent)
+        if method.noise_draws and not model.alignment:  # which would give the groups away
+            self.output("mean", mean, latent)
+            self.output("ln_var", ln_var, latent)
         return z
+
+    def decode(self, z: str) -> None:
+        model, method = self.model, self.model.method
+        to = [self.input("to", method.layouts.s.features)] if model.decoding_takes_s else []
+        if model.alignment and model.alignment.steps:
+            z = mapped(self, model.alignment.steps, z, to[0], inverse=True)
+        decoded = self.network("decoder", z, *to * method.decoder_takes_s)
+        self.output("decoded", decoded, method.layouts.x.outputs)
 
 
 def serialised(model: Fitted, parts: list[str], metadata: dict[str, str]) -> bytes:
     graph, method = Graph(model), model.method
     z = graph.encode() if "encoder" in parts else graph.input("z", model.config.latent)
     if "decoder" in parts:
-        given = [graph.input("to", method.layouts.s.features)] if method.decoder_takes_s else []
-        graph.output("decoded", graph.network("decoder", z, *given), method.layouts.x.outputs)
+        graph.decode(z)
     if "predictor" in parts:
         graph.output("predicted", graph.network("predictor", z), method.layouts.y.outputs)
     content = helper.make_model(

@@ -5,9 +5,16 @@ from typing import Any
 
 from chainer_acvae.core import listed
 from chainer_acvae.data import Column, Schema
+from chainer_acvae.inference.alignment import LARGEST_LOG_SCALE
 from chainer_acvae.inference.fitted import Fitted
 
 SHOWN = 30
+STEPS = {
+    "Shift": "z -= g means.",
+    "Whitening": "z = z matrices[k], where g[columns[k]] is 1.",
+    "Coupling": "[t, r] = tanh(tanh([z[fixed], g] W1) W2 + b2) W3 + b3; then "
+    f"z[moved] = z[moved] exp({LARGEST_LOG_SCALE:g} tanh(r)) + t.",
+}
 
 
 def described(column: Column) -> dict[str, Any]:
@@ -55,16 +62,21 @@ def instructions(model: Fitted, parts: list[str]) -> Iterator[str]:
             if features[SHOWN:]:
                 yield f"  and {len(features) - SHOWN:,} more; the file's metadata has them all"
     if "encoder" in parts:
-        if method.encoder_takes_s:
-            yield f"s: {nuisances}. The encoder reads [x, s]."
-        if method.noise_draws:
+        if model.encoding_takes_s:
+            read = "[x, s]" if method.encoder_takes_s else "x"
+            yield f"s: {nuisances}. The encoder reads {read}."
+        if model.has_noise:
             yield f"noise: {latent} standard normal numbers, new for each row. Zeros leak more."
+        if model.alignment and (deviation := model.alignment.deviation):
+            yield f"z = the encoder's first {latent} outputs + {deviation:.9g} noise."
+        elif model.has_noise:
             yield "The encoder gives [mean, ln_var]; the code is z = mean + exp(ln_var / 2) noise."
         else:
             yield "The encoder gives the code z."
     if "decoder" in parts:
-        if method.decoder_takes_s:
-            yield f"to: {nuisances}. The decoder reads [z, to]."
+        if model.decoding_takes_s:
+            read = "[z, to]" if method.decoder_takes_s else "z"
+            yield f"to: {nuisances}. The decoder reads {read}."
         yield "decoded: " + (
             "a logit for each pixel; its sigmoid is the pixel."
             if schema.image_shape
@@ -74,3 +86,8 @@ def instructions(model: Fitted, parts: list[str]) -> Iterator[str]:
         form = "logits" if schema.target.categories else "[mean, raw variance]"
         yield f"predicted: {form} of {recipe(schema.target)}. The predictor reads z."
     yield "A network's layer lN computes h W^T + b, with tanh after all but the last."
+    if model.alignment and model.alignment.steps and parts != ["predictor"]:
+        yield "This model is aligned. With g = [s, 1], each step alignment/N changes z in turn:"
+        yield from (f"  {kind}: {STEPS[kind]}" for kind in dict.fromkeys(model.alignment.kinds()))
+        yield "The result is the code. Before the decoder, undo the steps with g = [to, 1]."
+        yield "The metadata lists the steps' kinds. An ONNX graph has them built in."

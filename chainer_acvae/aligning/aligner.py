@@ -1,0 +1,98 @@
+"""Fits any of the maps to a model's codes of some rows, and makes the aligned model."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from chainer_acvae.aligning.flow import flow_steps
+from chainer_acvae.aligning.linear import linear_steps, sparing_steps
+from chainer_acvae.aligning.posteriors import Posteriors
+from chainer_acvae.auditing.rows import Pair, validation_rows
+from chainer_acvae.core import AcvaeError, chainer, stream
+from chainer_acvae.data import Split
+from chainer_acvae.inference.alignment import Alignment, Step, through, with_one
+from chainer_acvae.inference.model import Model, copied
+from chainer_acvae.nn import Networks, using_engine
+from chainer_acvae.nn.losses import nll
+
+MOST_MATRIX_CELLS = 2**24
+HEAD_STEPS, HEAD_BATCH, HEAD_RATE = 1_000, 256, 0.01
+
+Progress = Callable[[list[Any]], Iterable[Any]]
+
+
+def held_rows(model: Model, rows: Split, seed: int) -> np.ndarray:
+    """A mask that leaves out a row of every group."""
+    schema = model.schema
+    held = validation_rows(rows.s[:, schema.nuisance_place], schema.nuisance.continuous, seed)
+    if not held.any():
+        raise AcvaeError(f"no value of {schema.nuisance.name!r} occurs twice in the training rows")
+    return held
+
+
+class Aligner:
+    def __init__(self, model: Model, rows: Split, seed: int) -> None:
+        self._model, self._rows, self._seed = model, rows, seed
+        self._layouts, latent = model.method.layouts, model.config.latent
+        if self._layouts.s.features * latent**2 > MOST_MATRIX_CELLS:
+            raise AcvaeError(
+                f"aligning takes a matrix for each group, and groups × latent² may be at most "
+                f"{MOST_MATRIX_CELLS:,}: train with a smaller --latent"
+            )
+        self._outputs = model.encoded(rows.x, rows.s)
+        if not np.isfinite(self._outputs).all():
+            raise AcvaeError("the codes are not all finite: did training diverge?")
+        means = self._outputs[:, :latent].astype(float)
+        self._widest = np.linalg.norm(means - means.mean(axis=0), 2) / len(means) ** 0.5 or 1.0
+        self._held = held_rows(model, rows, seed)
+
+    def alignment(self, kind: str, blur: float | None, progress: Progress = iter) -> Alignment:
+        """`blur` is the noise's deviation, as a share of the means' along their widest axis."""
+        noise = Alignment((), blur and float(blur * self._widest))
+        rows, rng = self._posteriors(noise, self._outputs, self._rows), stream(self._seed, "align")
+        steps: list[Step] = []
+        if kind == "sparing":
+            steps = sparing_steps(rows, self._held, self._layouts.y.expand(self._rows.y))
+        elif kind != "none":
+            steps = linear_steps(rows, self._held, self._layouts.s, rng)
+        if kind == "flow":
+            steps = flow_steps(rows, self._held, steps, rng, progress)
+        return Alignment(tuple(steps), noise.deviation)
+
+    def codes(self, alignment: Alignment, others: Split) -> Pair:
+        """Of its own rows and of others."""
+        rng, outputs = stream(self._seed, "aligned codes"), self._model.encoded(others.x, others.s)
+        both = (
+            self._posteriors(alignment, self._outputs, self._rows),
+            self._posteriors(alignment, outputs, others),
+        )
+        return Pair(*(through(alignment.steps, rows.sample(rng), rows.given)[0] for rows in both))
+
+    def aligned_model(self, alignment: Alignment) -> Model:
+        """Its predictor and adversary learn again, as their old inputs are gone."""
+        if not alignment.steps and alignment.deviation is None:
+            return self._model
+        model, rng = copied(self._model, alignment), stream(self._seed, "aligned heads")
+        method, layouts, dtype = model.method, self._layouts, model.config.dtype
+        order = rng.integers(len(self._rows), size=(HEAD_STEPS, HEAD_BATCH))
+        order = order[: max(1, HEAD_STEPS // 5)].ravel()  # passed five times: a flow is slow
+        drawn = self._posteriors(alignment, self._outputs, self._rows)[order]
+        codes = through(alignment.steps, drawn.sample(rng), drawn.given)[0].astype(dtype)
+        heads = {"adversary": (layouts.s, self._rows.s), "predictor": (layouts.y, self._rows.y)}
+        with chainer.using_device(method.device), using_engine(engine := method.engine):
+            for name in (name for name in heads if name in method.nets):
+                layout, stored = heads[name]
+                assert stored is not None, "a predictor has a target"
+                u, wanted = method.device.send([codes, stored[order]])
+                optimizer = chainer.optimizers.Adam().setup(Networks({name: method.nets[name]}))
+                for step in range(HEAD_STEPS):
+                    optimizer.alpha = HEAD_RATE * (1 - step / HEAD_STEPS)
+                    rows = slice(start := step * HEAD_BATCH % len(u), start + HEAD_BATCH)
+                    outputs, observed = method.nets[name](u[rows]), layout.expand(wanted[rows])
+                    engine.minimize(optimizer, nll(outputs, observed=observed, layout=layout))
+        return model
+
+    def _posteriors(self, alignment: Alignment, outputs: np.ndarray, rows: Split) -> Posteriors:
+        given = with_one(self._layouts.s.expand(rows.s))
+        return Posteriors(*alignment.moments(outputs, self._model.config.latent), given)

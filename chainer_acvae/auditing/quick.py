@@ -1,0 +1,141 @@
+"""One figure for what codes leak and one for what they keep, quickly enough to choose by."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesRegressor
+
+from chainer_acvae.auditing.adversaries import Adversary, outputs_of, scores_of
+from chainer_acvae.auditing.features import raw_features
+from chainer_acvae.auditing.rows import Labels, Pair, check_nuisance, meeting_new_groups
+from chainer_acvae.auditing.scores import Scores, Z
+from chainer_acvae.core import stream
+from chainer_acvae.data import Column, Dataset, Schema
+
+RANDOM_FEATURES, PENALTIES = 300, (0.3, 10.0, 300.0)
+TREES, TREE_ROWS, TREE_CELLS = 30, 3_000, 60_000
+LEAST_DRAWS = 1_000  # of held-out codes, so that the noise adds little to the rows' own chance
+
+
+class Standing(NamedTuple):
+    """Each figure with its standard error."""
+
+    leak: float
+    leak_error: float
+    kept: float
+    kept_error: float
+
+
+def kept_name(schema: Schema) -> str:
+    if not schema.target:
+        return "R² for the features"
+    return f"{'R²' if schema.target.continuous else 'accuracy'} for {schema.target.name}"
+
+
+class Judge:
+    """Learns from codes of a data set's training rows, and scores on codes of `asked`.
+
+    The leak is the worst AUC over the nuisances. What is kept is the accuracy or R² for the
+    target or, if there is none, R² for the features.
+    """
+
+    def __init__(self, dataset: Dataset, seed: int) -> None:
+        schema, train, held = dataset.schema, dataset.train, dataset.test
+        self.seed, self.repeats = seed, -(-LEAST_DRAWS // len(held))
+        self.order = np.tile(np.arange(len(held)), self.repeats)
+        self.asked = held[self.order]
+        pairs = map(Pair, train.s.T, held.s.T)
+        self._nuisances = list(zip(schema.stored_nuisances, pairs, strict=True))
+        for column, values in self._nuisances:
+            check_nuisance(values, column.continuous, column.name)
+        if schema.target and train.y is not None and held.y is not None:
+            self._classes = len(schema.target.categories)
+            self._signal = Pair(_wanted(train.y[:, 0], self._classes), held.y[self.order])
+        else:
+            raw = raw_features(Pair(train.x, held.x), schema.layouts.x, seed)[0]
+            self._classes, self._signal = 0, Pair(raw.train, raw.test[self.order])
+
+    def __call__(self, codes: Pair, also: Sequence[Adversary] = ()) -> Standing:
+        """The quick probes miss faint leaks. `also` are some of the audit's own adversaries."""
+        probes, leaks = Probes(codes.train, self.seed), []
+        for column, values in self._nuisances:
+            rows, c, repeats = codes, Pair(values.train, values.test[self.order]), self.repeats
+            if column.is_new(c.test):  # one draw, or an adversary would meet a row's others
+                divide, repeats = meeting_new_groups(values, self.seed), 1
+                rows, c = divide(Pair(codes.train, codes.test[: len(values.test)])), divide(values)
+            own = probes if rows is codes else Probes(rows.train, self.seed)
+            leaks.append(worst_leak(own, rows, c, column, also, repeats))
+        kept = max(map(self._kept, probes.guesses(self._signal.train, codes.test)))
+        return Standing(*max(leaks), *kept)
+
+    def _kept(self, guess: np.ndarray) -> tuple[float, float]:
+        truth = self._signal.test
+        if self._classes:
+            merits = guess.argmax(axis=1) == truth[:, 0]
+        else:
+            merits = 1 - np.square(guess - truth).sum(axis=1) / (truth.var(axis=0).sum() or 1)
+        by_row = merits.reshape(self.repeats, -1).mean(axis=0, dtype=float)
+        return float(by_row.mean()), float(by_row.std() / math.sqrt(len(by_row)))
+
+
+class Probes:
+    """Ridge regression on random features, which shares its work among all that is asked of it,
+    and a few extra trees."""
+
+    def __init__(self, codes: np.ndarray, seed: int) -> None:
+        rng, width = stream(seed, "quick probes"), codes.shape[1]
+        self._codes, self._centre = codes, codes.mean(axis=0)
+        self._scale = np.where(np.ptp(codes, axis=0), codes.std(axis=0), 1)
+        self._directions = rng.standard_normal((width, RANDOM_FEATURES), "float32") / width**0.5
+        self._offsets = rng.standard_normal(RANDOM_FEATURES, "float32")
+        self.seed, self._order = seed, rng.permutation(len(codes))
+        self._tree_seed = int(rng.integers(2**32))
+        features = self._features(codes)
+        self._means = features.mean(axis=0)
+        self._centred = features - self._means
+        self._variances, self._axes = np.linalg.eigh(
+            (self._centred.T @ self._centred).astype(float)
+        )
+
+    def guesses(self, wanted: np.ndarray, asked: np.ndarray) -> list[np.ndarray]:
+        middle = wanted.mean(axis=0)
+        moments = self._axes.T @ (self._centred.T @ (wanted - middle).astype("float32"))
+        rows = self._features(asked) - self._means
+        solutions = (self._axes @ (moments / (self._variances[:, None] + p)) for p in PENALTIES)
+        guesses = [middle + rows @ solution.astype("float32") for solution in solutions]
+        some = self._order[: min(TREE_ROWS, max(500, TREE_CELLS // wanted.shape[1]))]
+        trees = ExtraTreesRegressor(TREES, max_features="sqrt", random_state=self._tree_seed)
+        trees.fit(self._codes[some], wanted[some] if wanted.shape[1] > 1 else wanted[some, 0])
+        return [*guesses, trees.predict(asked).reshape(len(asked), -1)]
+
+    def _features(self, codes: np.ndarray) -> np.ndarray:
+        z = ((codes - self._centre) / self._scale).astype("float32")
+        return np.hstack([z, np.maximum(z @ self._directions + self._offsets, 0)])
+
+
+def worst_leak(
+    probes: Probes, codes: Pair, c: Pair, column: Column, also: Sequence[Adversary], repeats: int
+) -> tuple[float, float]:
+    """With its standard error, if the test rows are each there `repeats` times."""
+    labels = Labels(c, column.continuous, column.name, probes.seed)
+    outputs = probes.guesses(_wanted(labels.known, labels.classes), codes.test)
+    outputs += [outputs_of(adversary, labels.task(codes), probes.seed) for adversary in also]
+    leak, error = max(as_auc(scores_of(each.astype(float), labels.test)) for each in outputs)
+    return leak, error * math.sqrt(repeats)
+
+
+def as_auc(scores: Scores) -> tuple[float, float]:
+    """With its standard error. R² counts as the share of pairs that so good a guess orders
+    rightly, if both are Gaussian: that is what AUC is for two groups."""
+    if "auc" in scores:
+        low, value, high = scores["auc_interval"][0], scores["auc"], scores["auc_interval"][1]
+    else:
+        r2 = np.clip([scores["r2_interval"][0], scores["r2"], scores["r2_interval"][1]], 0, 1)
+        low, value, high = 0.5 + np.arcsin(np.sqrt(r2)) / math.pi
+    return float(value), float(high - low) / (2 * Z)
+
+
+def _wanted(values: np.ndarray, classes: int) -> np.ndarray:
+    return (values[:, None] == np.arange(classes) if classes else values[:, None]).astype("float32")

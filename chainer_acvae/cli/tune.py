@@ -1,0 +1,84 @@
+"""acvae tune"""
+
+import argparse
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tqdm import tqdm
+
+from chainer_acvae.cli.common import Commands, add_command, add_worker_flags, seed
+from chainer_acvae.cli.train import FORMS, GROUPS
+from chainer_acvae.core import flag
+from chainer_acvae.tuning import STEPS
+
+if TYPE_CHECKING:
+    from chainer_acvae.tuning.search import Outcome
+
+DATA = [name for name in GROUPS["data"] if name != "validation"]
+SEARCH = "out", "max_leak", "steps", "blind", "workers", "scheduler"
+MOST_ROWS = 12
+
+
+def add_commands(commands: Commands) -> None:
+    parser = add_command(commands, "tune", tune)
+    parser.epilog = "Tuning is our addition to the papers."
+    meaning = "the AUC that an adversary may reach on sampled codes; guessing gives 0.5"
+    parser.add_argument("--max-leak", type=float, required=True, metavar="AUC", help=meaning)
+    meaning = "a folder; the same command goes on where it stopped"
+    parser.add_argument("-o", "--out", type=Path, required=True, metavar="DIR", help=meaning)
+    meaning = f"the most that each trial trains for (default: {STEPS})"
+    parser.add_argument("--steps", type=int, default=STEPS, metavar="N", help=meaning)
+    meaning = "try only models that can encode a row without its nuisance"
+    parser.add_argument("--blind", action="store_true", help=meaning)
+    parser.add_argument("--seed", type=seed, help="of the splits and the trials (default: 0)")
+    parser.add_argument("--device", help="cpu (default), auto, or a GPU's number")
+    add_worker_flags(parser)
+    group = parser.add_argument_group("data")
+    for name in DATA:
+        meaning = "what the codes should keep" if name == "target" else GROUPS["data"][name]
+        group.add_argument(
+            flag(name), dest=name, help=meaning, required=name == "data", **FORMS[name]
+        )
+
+
+def tune(arguments: argparse.Namespace) -> int:
+    """Find the codes that keep most within a limit on the leak. Exits with 1 if none meets it."""
+    from chainer_acvae.experiments import tuning  # scikit-learn is slow to import
+
+    given = {name: getattr(arguments, name) for name in (*DATA, "seed", "device")}
+    tuner = tuning.Tuner(
+        **{name: getattr(arguments, name) for name in SEARCH},
+        note=functools.partial(print, flush=True),
+        progress=functools.partial(tqdm, unit=" adversaries", disable=None, leave=False),
+    )
+    model, outcome, audit, warnings = tuner.tune({k: v for k, v in given.items() if v is not None})
+    print("", *_table(outcome), "", sep="\n")
+    print(
+        f"On the test rows, sampled codes leak with AUC {tuning.audited_leak(audit):.3f} at most."
+    )
+    print(audit["verdict"], end="\n\n")
+    needs = " Encoding needs the nuisance." * model.encoding_takes_s
+    print(f"In {arguments.out}: model.h5, {tuning.PLOT}, tune.json and the audit's files.{needs}")
+    print(*(warning + "\n" for warning in warnings), sep="", end="")
+    return 0 if outcome.met else 1
+
+
+def _table(outcome: "Outcome") -> list[str]:
+    """The candidates that no other beats on both counts, then the baselines."""
+    front: list = []
+    for each in sorted(outcome.candidates, key=lambda candidate: candidate.standing.leak):
+        if not front or each.standing.kept > front[-1].standing.kept:
+            front.append(each)
+    shown = {outcome.chosen, *front[:: 1 + len(front) // MOST_ROWS]}
+    rows = [
+        (each.standing, f"{each}{'   <- chosen' * (each is outcome.chosen)}")
+        for each in sorted(shown, key=lambda candidate: candidate.standing)
+    ]
+    rows += [(standing, f"baseline: {name}") for name, standing in outcome.baselines.items()]
+    title = f"The best trades on the validation rows. Leak is AUC; kept is {outcome.kept_name}."
+    return [
+        title,
+        "  leak   kept",
+        *(f"  {it.leak:.3f}  {it.kept:.3f}  {what}" for it, what in rows),
+    ]

@@ -1,0 +1,141 @@
+"""A search in a folder: its trials on the sweep's workers, the final run, and its audit."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tqdm import tqdm
+
+from chainer_acvae import data, figures, methods
+from chainer_acvae.auditing.attack import Progress
+from chainer_acvae.auditing.quick import as_auc
+from chainer_acvae.core import AcvaeError, Config, flag, storage
+from chainer_acvae.experiments import cluster
+from chainer_acvae.experiments.auditing import audit_run
+from chainer_acvae.experiments.grid import Job
+from chainer_acvae.experiments.sweep import sweep
+from chainer_acvae.experiments.trials import read_trial
+from chainer_acvae.experiments.worker import is_finished
+from chainer_acvae.figures.tradeoff import tradeoff_figure
+from chainer_acvae.inference.model import Model, load
+from chainer_acvae.training.folder import TUNE_RECORD, RunFolder, run_name
+from chainer_acvae.training.loop import Observer
+from chainer_acvae.training.run import run
+from chainer_acvae.tuning import plan
+from chainer_acvae.tuning.search import Outcome, Search, check_options
+from chainer_acvae.tuning.trial import Candidate, described
+
+PLOT, SNAPSHOTS = "tune.png", 5
+NEW_GROUPS = (
+    "Held-out rows have new groups, so no model that is tried needs the nuisance to encode."
+)
+
+
+class Tuned(NamedTuple):
+    model: Model
+    outcome: Outcome
+    audit: dict[str, Any]
+    warnings: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuner:
+    out: Path
+    max_leak: float
+    steps: int
+    blind: bool
+    workers: int | None
+    scheduler: str | None
+    note: Callable[[str], None]
+    progress: Progress = iter
+
+    def tune(self, settings: dict[str, Any]) -> Tuned:
+        check_options(self.max_leak, self.steps)
+        cluster.check_workers(self.workers)
+        methods.check_names(settings)
+        if chosen := [name for name in settings if name in (*plan.SEARCHED, "validation")]:
+            raise AcvaeError(f"tuning chooses {flag(chosen[0])} itself")
+        config = Config(threads=1, device="cpu", cond="partial").replace(**settings)
+        whole, dataset = data.load(config), data.load(config.replace(validation=True))
+        for line in whole.notes:
+            self.note(line)
+        if new_groups := whole.has_new_groups or dataset.has_new_groups:
+            self.note(NEW_GROUPS)
+        search = Search(config, dataset, self.steps, blind := self.blind or new_groups)
+        record = {
+            "format_version": storage.FORMAT_VERSION,
+            "data_sha256": whole.sha256(),
+            "search": {"seed": config.seed, "steps": self.steps, "blind": blind},
+        }
+
+        folder = RunFolder(self.out)
+        with folder.locked():
+            self._begin(folder, record)
+            candidates, models = self._trials(search, config.device)
+            outcome = search.choose(
+                candidates, lambda trained: load(models[trained]), self.max_leak, self.note
+            )
+            final = search.final_config(outcome.chosen, len(whole.train))
+            self.note(f"Training {outcome.chosen} on all {len(whole.train):,} training rows.")
+            place, interval = Path("runs", run_name(final)), 1 + final.epochs // SNAPSHOTS
+            _, training = run(
+                self.out / place, dataclasses.asdict(final), True, Observer(), interval
+            )
+            model = search.finished(outcome.chosen, training.model, whole)
+            model.save(folder.model)
+            record |= {"run": place.as_posix(), **outcome.to_json()}
+            figures.save(tradeoff_figure(record), self.out / PLOT)
+            storage.write_json(self.out / TUNE_RECORD, record)
+            self.note("Auditing it on the test rows, which no choice has seen.")
+            audit = audit_run(self.out, seed=config.seed, progress=self.progress)
+        warnings = list(outcome.warnings())
+        if (leak := audited_leak(audit)) > self.max_leak and outcome.met:
+            warnings.append(
+                f"Warning: on the test rows the audit finds a leak of {leak:.3f}, above "
+                f"--max-leak {self.max_leak:g}, though the validation rows met it."
+            )
+        return Tuned(model, outcome, audit, warnings)
+
+    def _begin(self, folder: RunFolder, record: dict[str, Any]) -> None:
+        """The trials do not depend on the limit, so another limit takes them as they are."""
+        if not (path := self.out / TUNE_RECORD).exists():
+            folder.refuse_contents()
+            return storage.write_json(path, record)
+        before = storage.read_json(path)
+        for name, value in record["search"].items():
+            if (was := before.get("search", {}).get(name)) != value:
+                raise AcvaeError(
+                    f"{self.out} holds a search with {flag(name)} {was}: choose another --out"
+                )
+        if before.get("data_sha256") != record["data_sha256"]:
+            raise AcvaeError(f"{self.out} holds a search on other data: choose another --out")
+
+    def _trials(self, search: Search, device: str) -> tuple[list[Candidate], dict[Config, Path]]:
+        folder, began = self.out / "trials", time.monotonic()
+        jobs = [Job(config, False, search.maps) for config in search.trials]
+        left = [job for job in jobs if not is_finished(job, folder / job.name)]
+        self.note(
+            f"{len(jobs)} trials of up to {self.steps:,} steps, judged on "
+            f"{len(search.dataset.test):,} validation rows: {len(left)} to go."
+        )
+        failure = None
+        with cluster.slots_for(self.scheduler, self.workers, device, self.note) as slots:
+            for number, (job, failure) in enumerate(sweep(left, folder, slots), 1):
+                clock = tqdm.format_interval(time.monotonic() - began)
+                result = f"FAILED: {failure}" if failure else "done"
+                self.note(f"[{number}/{len(left)}, {clock}] {described(job.config)}: {result}")
+        candidates, models = [], {}
+        for job in (job for job in jobs if is_finished(job, folder / job.name)):
+            candidates += read_trial(job.config, folder / job.name)
+            models[candidates[-1].config] = folder / job.name
+        if not candidates:
+            raise AcvaeError(f"every trial failed: {failure}")
+        return candidates, models
+
+
+def audited_leak(audit: dict[str, Any]) -> float:
+    """The highest AUC on sampled codes, of any adversary for any nuisance."""
+    results = (result for each in (audit, *audit["other_nuisances"]) for result in each["results"])
+    return max(as_auc(result)[0] for result in results if result["codes"] == "sampled")

@@ -1,0 +1,62 @@
+"""The search of `acvae tune` as a scikit-learn transformer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from chainer_acvae.core import Config
+from chainer_acvae.data import Dataset
+from chainer_acvae.inference.model import Model
+from chainer_acvae.training import environment
+from chainer_acvae.training.loop import Diverged, Training
+from chainer_acvae.transformer.base import Encoder, Loader
+from chainer_acvae.tuning import STEPS
+from chainer_acvae.tuning.search import Search, check_options
+from chainer_acvae.tuning.trial import Candidate, run_trial
+
+BLIND = (
+    "The nuisance is not among the columns of X, so only models that transform without it were "
+    "tried. Aligned ones may keep more: set blind=False, and give transform sensitive_features."
+)
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TunedEncoder(Encoder):
+    """The codes that keep most of y, or else of X, while the nuisance's AUC is within `max_leak`.
+
+    It is our addition. `blind` allows only models that transform without the nuisance; by default
+    it holds unless the nuisance is a column of X. After `fit`, `search_` is as in tune.json.
+    The other parameters are those of `InvariantEncoder`.
+    """
+
+    __module__ = "chainer_acvae"  # pickles name the public API alone
+
+    max_leak: float = 0.6
+    steps: int = STEPS
+    blind: bool | None = None
+
+    def _takes(self, y: Any) -> bool:
+        return y is not None
+
+    def _train(self, settings: dict[str, Any], load: Loader, in_x: bool) -> tuple[Model, list[str]]:
+        check_options(self.max_leak, self.steps)
+        config = Config(**settings, cond="partial", threads=1)
+        blind = not in_x if self.blind is None else self.blind
+        whole = load(config)
+        search = Search(config, load(config.replace(validation=True)), self.steps, blind)
+        models, candidates = {}, list[Candidate]()
+        told = [BLIND] * (blind and self.blind is None)
+        for trial in search.trials:
+            try:
+                model, found = run_trial(trial, search.dataset, search.maps)
+            except Diverged as error:
+                told.append(f"Warning: a trial of {trial.method} failed: {error}.")
+                continue
+            models[model.config], candidates = model, candidates + found
+        if not candidates:
+            raise Diverged("every trial diverged")
+        outcome = search.choose(candidates, models.__getitem__, self.max_leak, lambda note: None)
+        final = environment.resolve(search.final_config(outcome.chosen, len(whole.train)))
+        training = Training(final, Dataset(whole.schema, whole.train, whole.train[:1]))
+        training.skip_to(final.epochs)
+        self.search_ = outcome.to_json()
+        return search.finished(outcome.chosen, training.model, whole), [*told, *outcome.warnings()]

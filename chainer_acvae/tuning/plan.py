@@ -1,0 +1,59 @@
+"""Which models a search trains, and which maps it tries on each."""
+
+import dataclasses
+import math
+from typing import Any
+
+from chainer_acvae import methods
+from chainer_acvae.aligning.choice import FLOW_ROWS
+from chainer_acvae.core import WEIGHTS, Config
+from chainer_acvae.data import Dataset
+
+SHARED = {"hidden": 64, "layers": 2, "batch_size": 128, "learning_rate": 0.003}
+SEARCHED = ("method", "cond", *WEIGHTS, "k", "epochs", "latent", *SHARED)
+
+
+def trials(given: Config, dataset: Dataset, steps: int, blind: bool) -> list[Config]:
+    """`dataset` holds out validation rows. A weight that meets a sum over columns is scaled."""
+    schema, rows = dataset.schema, len(dataset.train)
+    columns, options = schema.layouts.x.columns, list[dict[str, Any]]()
+    if schema.target:
+        latent = min(32, max(8, len(schema.target.categories) // 2))
+        options += [
+            {"method": "vib", "beta": beta, "lambda_": float(f"{weight / columns:.1g}"), **more}
+            for beta, weight, more in (
+                (0.003, 0.01, {}),
+                (0.001, 0.003, {}),
+                (0.01, 0.01, {}),
+                (0.003, 0.003, {"layers": 1}),
+            )
+        ]
+        options.append({"method": "xie", "lambda_": 1.0})
+        if not schema.layouts.s.gaussian:
+            options.append({"method": "vfae", "alpha": 3.0 * columns, "lambda_": 30.0 * columns})
+    else:
+        latent, cond = min(16, schema.layouts.x.features), "partial" if blind else "full"
+        options += [
+            {"method": "censored", "cond": cond, "gamma": 0.1},
+            {"method": "censored", "cond": cond, "gamma": 0.5, "lambda_": columns},
+            {"method": "censored", "gamma": 0.1, "lambda_": 3 * columns},
+            {"method": "invariant", "lambda_": 0.1},
+        ]
+    fixed = {k: v for k, v in dataclasses.asdict(given).items() if k not in SEARCHED}
+    fixed |= {"cond": "partial", "latent": latent, "validation": True, **SHARED}
+    return [methods.configure(**fixed | each, epochs=epochs_for(steps, rows)) for each in options]
+
+
+def maps(dataset: Dataset, blind: bool) -> tuple[str, ...]:
+    if blind:
+        return ("none",)
+    sparing, flow = ["sparing"] * bool(dataset.schema.target), ["flow"]
+    return "none", "linear", *sparing, *flow * (len(dataset.train) >= FLOW_ROWS)
+
+
+def epochs_for(steps: int, rows: int) -> int:
+    return math.ceil(steps / steps_per_epoch(rows))
+
+
+def steps_per_epoch(rows: int) -> int:
+    return math.ceil(rows / SHARED["batch_size"])

@@ -1,0 +1,113 @@
+"""The maps' arithmetic, against closed forms, finite differences and Chainer's gradients."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from chainer_acvae.aligning import flow, linear
+from chainer_acvae.aligning.posteriors import Posteriors
+from chainer_acvae.core import F, chainer
+from chainer_acvae.inference.alignment import Alignment, Shift, Whitening, through, with_one
+from chainer_acvae.nn import Layout
+
+
+def random_flow(latent, rng):
+    layers = flow.Flow(latent, 3, flow.Size(4, 5, 0), rng, "float64")
+    layers.weights += 0.3 * rng.standard_normal(len(layers.weights))
+    return layers
+
+
+def posteriors(z, groups, deviation=1e-3):
+    return Posteriors(z, np.full_like(z, deviation), with_one(np.eye(groups.max() + 1)[groups]))
+
+
+@pytest.mark.parametrize("latent", [1, 2, 5])
+def test_a_map_is_undone_and_knows_its_jacobian(latent):
+    rng = np.random.default_rng(0)
+    roots = rng.standard_normal((2, latent, latent))
+    whitening = Whitening(np.arange(2), roots @ roots.transpose(0, 2, 1) + np.eye(latent))
+    shift = Shift(rng.standard_normal((3, latent)))
+    alignment = Alignment((shift, whitening, *random_flow(latent, rng).layers))
+    z, s = rng.standard_normal((7, latent)), np.eye(2)[np.arange(7) % 2]
+    u, log_determinant = alignment.forward(z, s)
+    np.testing.assert_allclose(alignment.inverse(u, s), z, atol=1e-9)
+    slopes = [
+        (alignment.forward(z + step, s)[0] - alignment.forward(z - step, s)[0]) / 2e-6
+        for step in 1e-6 * np.eye(latent)
+    ]
+    expected = np.linalg.slogdet(np.stack(slopes, axis=2))[1]
+    np.testing.assert_allclose(log_determinant, expected, atol=1e-6)
+
+
+def test_the_flows_gradient_is_chainers():
+    rng = np.random.default_rng(1)
+    layers = random_flow(5, rng)
+    z, given = rng.standard_normal((9, 5)), with_one(np.eye(2)[np.arange(9) % 2])
+    layers.differentiate(z, given)
+    u, loss, variables = chainer.Variable(z), 0, []
+    for layer in layers.layers:
+        variables.append([chainer.Variable(array.copy()) for array in layer[2:]])
+        w1, w2, b2, w3, b3 = variables[-1]
+        fixed = u[:, layer.fixed]
+        h = F.tanh(F.tanh(F.concat([fixed, given]) @ w1) @ w2 + b2)
+        shift, raw = F.split_axis(h @ w3 + b3, 2, axis=1)
+        moved = u[:, layer.moved] * F.exp(2 * F.tanh(raw)) + shift
+        u = F.concat([fixed, moved])[:, np.argsort([*layer.fixed, *layer.moved])]
+        loss -= F.sum(2 * F.tanh(raw))
+    ((loss + F.sum(u * u) / 2) / 9).backward()
+    for ours, theirs in zip(layers.layer_gradients, variables, strict=True):
+        for found, expected in zip(ours[2:], theirs, strict=True):
+            np.testing.assert_allclose(found, expected.grad, rtol=1e-9, atol=1e-11)
+
+
+def test_the_linear_map_finds_each_groups_mean_and_symmetric_root():
+    rng = np.random.default_rng(2)
+    groups, means = np.arange(20_000) % 2, np.array([[3.0, -1], [0, 2]])
+    roots = np.array([[[2, 0.5], [0.5, 1]], [[0.5, 0], [0, 3]]])
+    white = rng.standard_normal((len(groups), 2))
+    rows = posteriors(means[groups] + np.einsum("ni,nij->nj", white, roots[groups]), groups)
+    steps = linear.linear_steps(rows, rng.random(len(rows)) < 0.2, Layout(0, 0, (2,)), rng)
+    assert np.square(through(steps, rows.mean, rows.given)[0] - white).mean() < 1e-3
+
+
+def test_tiny_groups_that_do_not_differ_are_not_made_to():
+    rng = np.random.default_rng(3)
+    groups = np.arange(200) % 50  # four rows each, in six dimensions
+    rows = posteriors(rng.standard_normal((200, 6)), groups)
+    steps = linear.linear_steps(rows, np.arange(200) < 50, Layout(0, 0, (50,)), rng)
+    fresh = through(steps, rng.standard_normal((200, 6)), rows.given)[0]
+    assert 0.85 < fresh.var() < 1.2
+
+
+def test_a_continuous_nuisance_is_regressed_out():
+    rng = np.random.default_rng(4)
+    age, rest = rng.standard_normal((5_000, 1)), rng.standard_normal((5_000, 2))
+    rows = Posteriors(rest + age * [2, -1], np.full((5_000, 2), 1e-3), with_one(age))
+    steps = linear.linear_steps(rows, np.arange(5_000) < 999, Layout(0, 1), rng)
+    assert np.square(through(steps, rows.mean, rows.given)[0] - rest).mean() < 5e-3
+
+
+def test_the_sparing_map_takes_the_sites_effect_and_leaves_the_targets():
+    rng = np.random.default_rng(5)
+    site = np.arange(6_000) % 3
+    ill = np.where(site < 2, site, rng.integers(2, size=len(site)))
+    effects = np.array([[0, 1.0], [0, -2], [1, 0]])
+    z = np.outer(ill, [5, 0]) + effects[site] + 0.1 * rng.standard_normal((len(site), 2))
+    shift, _ = linear.sparing_steps(posteriors(z, site), site.cumsum() % 5 == 0, np.eye(2)[ill])
+    np.testing.assert_allclose(shift.means[:3] - shift.means[0], effects - effects[0], atol=0.03)
+
+
+@pytest.mark.slow
+def test_the_flow_matches_groups_whose_first_two_moments_agree_already():
+    rng = np.random.default_rng(6)
+    groups, (a, b) = np.arange(12_000) % 2, rng.standard_normal((2, 12_000))
+    bend = np.where(groups, 1, -1) * (a * a - 1) / 2**0.5
+    rows = posteriors(np.column_stack([a, 0.8 * bend + 0.6 * b]), groups)
+    steps = flow.flow_steps(rows, np.arange(len(rows)) < 2_000, [], rng)
+    u = through(steps, rows.mean, rows.given)[0]
+
+    def gap(codes):
+        telling = (codes[:, 0] ** 2 - 1) * codes[:, 1]
+        return stats.ks_2samp(telling[groups == 0], telling[groups == 1]).statistic
+
+    assert gap(rows.mean) > 0.4 and gap(u) < 0.05

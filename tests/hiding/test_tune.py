@@ -1,0 +1,138 @@
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+import chainer_acvae
+from chainer_acvae import InvariantEncoder, TunedEncoder, cli, leak_scorer
+from chainer_acvae.auditing.quick import Standing
+from chainer_acvae.core import Config
+from chainer_acvae.tuning.search import Outcome, preferred
+from chainer_acvae.tuning.trial import Candidate
+
+
+def candidate(leak, kept, strict=False):
+    return Candidate(Config(), "none", None, Standing(leak, 0.01, kept, 0.01), strict)
+
+
+@pytest.mark.parametrize(
+    ("figures", "missed", "chosen"),
+    [
+        ([(0.52, 0.80), (0.57, 0.90), (0.70, 0.99)], 0, 1),
+        ([(0.55, 0.89), (0.595, 0.90)], 0, 0),  # a margin, where it costs no more than chance
+        ([(0.55, 0.70), (0.595, 0.90)], 0, 1),
+        ([(0.52, 0.80), (0.57, 0.90)], 0.05, 0),
+        ([(0.80, 0.99), (0.65, 0.50)], 0, 1),
+    ],
+)
+def test_the_choice_keeps_most_within_the_limit(figures, missed, chosen):
+    candidates = [candidate(*pair) for pair in figures]
+    assert preferred(candidates, 0.6, missed) is candidates[chosen]
+
+
+@pytest.mark.parametrize(
+    ("ours", "baseline", "said"),
+    [
+        ((0.55, 0.9), (0.9, 0.99), []),
+        ((0.55, 0.9), (0.58, 0.95), ["a baseline wins"]),
+        ((0.7, 0.9), (0.9, 0.99), ["nothing that was tried meets"]),
+        ((0.55, 0.52), (0.9, 0.99), ["keep little"]),
+    ],
+)
+def test_a_poor_outcome_says_so(ours, baseline, said):
+    outcome = Outcome(0.6, [], candidate(*ours), {"raw": candidate(*baseline).standing}, "x", 0.5)
+    for phrase, warning in zip(said, outcome.warnings(), strict=True):
+        assert phrase in warning
+
+
+def test_bad_requests_are_refused_before_any_training(leaky, refused, tmp_path):
+    run, rows = leaky[0], leaky[0].parent / "rows.csv"
+    command = "tune", "--data", rows, "--nuisance", "site", "--max-leak"
+    assert "is an AUC" in refused(*command, 0.05, "--out", tmp_path)
+    assert "--steps" in refused(*command, 0.6, "--out", tmp_path, "--steps", 0)
+    assert "already holds" in refused(*command, 0.6, "--out", run)
+    with pytest.raises(chainer_acvae.AcvaeError, match="chooses lambda_ itself"):
+        chainer_acvae.tune(tmp_path, max_leak=0.6, data=rows, nuisance="site", lambda_=1)
+
+
+def test_the_leak_scorer_finds_a_known_auc():
+    rng = np.random.default_rng(0)
+    group, age = rng.integers(2, size=3_000), rng.standard_normal(3_000)
+    noise = rng.standard_normal((2, 3_000))
+    x = pd.DataFrame(
+        {"a": group + noise[0], "b": age + noise[1], "group": group}, 2 * np.arange(3_000)
+    )
+    encoder = FunctionTransformer(lambda rows: rows[["a", "b"]])
+    pipeline = make_pipeline(encoder, LogisticRegression()).fit(x, group)
+    assert -leak_scorer("group")(pipeline, x) == pytest.approx(stats.norm.cdf(0.5**0.5), abs=0.02)
+    # At a correlation of √½, three pairs in four are in the right order.
+    scorer = pickle.loads(pickle.dumps(leak_scorer(pd.Series(age, x.index)[::-1])))
+    assert -scorer(encoder, x) == pytest.approx(0.75, abs=0.02)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Warning. with lambda")
+def test_a_grid_search_by_leak_prefers_the_aligned_encoder(make_sites):
+    table = make_sites(600)
+    encoder = InvariantEncoder(
+        method="censored", gamma=0.05, latent=4, epochs=20, nuisance="site", random_state=0
+    )
+    search = GridSearchCV(
+        make_pipeline(encoder, LogisticRegression()),
+        {"invariantencoder__map": ["none", "linear"]},
+        scoring={"kept": "accuracy", "leak": leak_scorer("site")},
+        refit="leak",
+        cv=2,
+    ).fit(table.drop(columns="state"), table.state)
+    assert search.best_params_ == {"invariantencoder__map": "linear"}
+    assert search.cv_results_["mean_test_kept"].min() > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Warning. a baseline wins")
+@pytest.mark.parametrize("supervised", [True, False])
+def test_the_tuned_encoder_hides_the_site_in_a_pipeline(make_sites, supervised):
+    table, fresh = make_sites(500), make_sites(600, seed=1)
+    x, new = (rows.filter(like="m") for rows in (table, fresh))
+    encoder = clone(TunedEncoder(max_leak=0.62, steps=400, random_state=0))
+    encoder.fit(x, table.state if supervised else None, sensitive_features=table.site)
+    codes = pickle.loads(pickle.dumps(encoder)).transform(new)  # with no site
+    assert encoder.search_["met"] and "only models that transform without" in " ".join(
+        encoder.notes_
+    )
+    assert cross_val_score(LogisticRegression(), codes, fresh.site).mean() < 0.5
+    assert cross_val_score(LogisticRegression(), codes, fresh.state).mean() > 0.85
+
+
+@pytest.mark.slow
+def test_a_search_resumes_and_takes_another_limit(make_sites, acvae, refused, capsys, tmp_path):
+    table, rows, out = make_sites(400, confounded=True), tmp_path / "rows.csv", tmp_path / "out"
+    table.to_csv(rows, index=False)
+    command = "tune", "--data", rows, "--nuisance", "site", "--target", "state", "--out", out
+    command += "--steps", 150, "--blind", "--max-leak"
+    printed = acvae(*command, 0.9)
+    assert "6 to go" in printed and "baseline: raw features" in printed
+    first = (out / "model.h5").read_bytes()
+    model = chainer_acvae.load(out)
+    assert (model.predict(table.drop(columns="site")) == table.state).mean() > 0.95
+    record = json.loads((out / "tune.json").read_text())
+    assert "identical" in acvae("verify", out / record["run"])
+
+    next(out.glob("trials/*/trial.json")).unlink()
+    assert "1 to go" in acvae(*command, 0.9)
+    assert (out / "model.h5").read_bytes() == first
+    # The state alone gives the site away, with AUC 0.78.
+    assert cli.main([*map(str, command), "0.5"]) == 1
+    printed = capsys.readouterr().out
+    assert "0 to go" in printed and "nothing that was tried meets" in printed
+    assert "--seed 0" in refused(*command, 0.9, "--seed", 1)
+    table[1:].to_csv(rows, index=False)
+    assert "other data" in refused(*command, 0.9)
