@@ -139,6 +139,9 @@ def try_mistake(
         explained = explain(simulator, answer)
         named = [[cause.name for cause in finding.causes] for finding, _ in explained]
         outcome.named_alone += answer is whole and named == [[outcome.name]]
+        # A later edition's extreme values can magnify rounding beyond what a name needs.
+        if answer is whole and case.edition == 1 and outcome.name not in named[0]:
+            outcome.faults.append(f"not named in {case.name}, but {named}")
         trials = {label: explained}
         if thorough and explained and mistake in CATALOGUE:
             outcome.left_out += 1

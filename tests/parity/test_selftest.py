@@ -39,6 +39,12 @@ def test_selftest_fails_if_a_mistake_that_is_left_out_gets_anothers_name(monkeyp
     assert "diagnosed as ['kl-not-halved']" in wrongly_named()[0]
 
 
+def test_selftest_fails_if_a_mistake_goes_unnamed_in_a_whole_answer(monkeypatch):
+    monkeypatch.setattr("parity.checking.naming.DIGITS", 1_000)
+    outcomes = try_mistakes([parity.load_case("wang-op-kl-float32")], thorough="^$")
+    assert any("not named in wang-op-kl" in fault for o in outcomes for fault in o.faults)
+
+
 @pytest.mark.slow
 def test_selftest_passes(capsys):
     status = cli.main(["selftest", "--json"])
