@@ -101,7 +101,11 @@ def aligned_digits(out: Path, name: str, seed: int) -> dict[str, Any]:
     model, dataset = saved.open_run(folder)
     splits = enumerate((dataset.train, dataset.test), 2 * seed)
     codes = Pair(*(model.codes(rows.x, rows.s, seed=noise) for noise, rows in splits))
-    return audited(codes, dataset, seed) | {"elbo": saved.evaluate(model, dataset)["elbo"]}
+    # The map has learnt its own rows a little by heart, and an adversary with others may do better.
+    halves = (Pair(rows[::2], rows[1::2]) for rows in (codes.test, dataset.test.s[:, 0]))
+    fresh = figures(audit_codes({"sampled": next(halves)}, next(halves), seed=seed))["accuracy"]
+    elbo = saved.evaluate(model, dataset)["elbo"]
+    return audited(codes, dataset, seed) | {"elbo": elbo, "from_test_rows": fresh}
 
 
 def measured(name: str, method: str, seed: int, out: Path, real: Path) -> dict[str, Any]:

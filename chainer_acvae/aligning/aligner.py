@@ -24,10 +24,11 @@ Progress = Callable[[list[Any]], Iterable[Any]]
 
 def held_rows(model: Model, rows: Split, seed: int) -> np.ndarray:
     """A mask that leaves out a row of every group."""
-    schema = model.schema
-    held = validation_rows(rows.s[:, schema.nuisance_place], schema.nuisance.continuous, seed)
+    categorical = [not column.continuous for column in model.schema.stored_nuisances]
+    groups = np.unique(rows.s[:, categorical], axis=0, return_inverse=True)[1].ravel()
+    held = validation_rows(groups if any(categorical) else rows.s[:, 0], not any(categorical), seed)
     if not held.any():
-        raise AcvaeError(f"no value of {schema.nuisance.name!r} occurs twice in the training rows")
+        raise AcvaeError("no two training rows are in the same group of every nuisance")
     return held
 
 

@@ -11,7 +11,6 @@ from chainer_acvae.aligning import MAPS
 from chainer_acvae.aligning.aligner import Aligner, Progress, held_rows
 from chainer_acvae.auditing.adversaries import TWO_LAYERS
 from chainer_acvae.auditing.quick import Judge, Standing
-from chainer_acvae.auditing.rows import majority_share
 from chainer_acvae.core import AcvaeError
 from chainer_acvae.data import Dataset, Split
 from chainer_acvae.inference.model import Model
@@ -27,6 +26,7 @@ class Aligned:
     kind: str
     blur: float | None
     standings: dict[str, Standing]  # of each map that was tried
+    kept_name: str
     notes: tuple[str, ...]
 
 
@@ -68,7 +68,7 @@ def align(
         if automatic:
             names = ["none", "linear", "flow"][: 2 + (len(rows) >= FLOW_ROWS)]
             kind = _simplest_of_the_best({name: tried(name) for name in names})
-        if loss := _lost_target(model, rows, before, tried(kind)):
+        if (loss := _lost_target(model, judge, before, tried(kind))) and kind != "sparing":
             if automatic:
                 kind = _simplest_of_the_best({name: tried(name) for name in ("none", "sparing")})
                 notes.append(f"{loss} So that part of the leak stays; --map linear removes both.")
@@ -79,7 +79,8 @@ def align(
         aligner = Aligner(model, rows, seed)
         # A flow is slow to fit, and has rows enough without the held-out ones.
         alignment = maps[kind] if kind == "flow" else aligner.alignment(kind, blur)
-        return Aligned(aligner.aligned_model(alignment), kind, blur, standings, tuple(notes))
+        model = aligner.aligned_model(alignment)
+    return Aligned(model, kind, blur, standings, judge.kept_name, tuple(notes))
 
 
 def _simplest_of_the_best(standings: dict[str, Standing]) -> str:
@@ -87,10 +88,10 @@ def _simplest_of_the_best(standings: dict[str, Standing]) -> str:
     return next(name for name, it in standings.items() if it.leak <= best.leak + best.leak_error)
 
 
-def _lost_target(model: Model, rows: Split, before: Standing, after: Standing) -> str | None:
-    if not (target := model.schema.target) or rows.y is None:
+def _lost_target(model: Model, judge: Judge, before: Standing, after: Standing) -> str | None:
+    if not (target := model.schema.target):
         return None
-    gain = before.kept - (0 if target.continuous else majority_share(rows.y))
+    gain = before.kept - judge.guessing
     if before.kept - after.kept <= max(LARGEST_LOSS * gain, 3 * before.kept_error):
         return None
     return (
@@ -108,6 +109,6 @@ def _doubts(kind: str, standings: dict[str, Standing]) -> Iterator[str]:
                 f"{before.leak:.3f} to {after.leak:.3f}, as where the inputs take few values and "
                 "the codes have little noise. Try --blur 0.3."
             )
-            return
+            break
     if kind == "none" and len(standings) > 1:
         yield "No map lowered the leak by more than chance, so none is applied."

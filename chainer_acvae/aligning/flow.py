@@ -15,7 +15,7 @@ from chainer_acvae.aligning.posteriors import Posteriors
 from chainer_acvae.auditing.training import flat_adam
 from chainer_acvae.inference.alignment import LARGEST_LOG_SCALE, Coupling, Step, through
 
-BATCH_SIZE, LEARNING_RATE, CHECKS, HELD_DRAWS = 256, 0.005, 25, 5_000
+BATCH_SIZE, CHECKS, HELD_DRAWS = 256, 25, 5_000
 LARGEST_GRADIENT = 10.0  # in norm; one far row must not undo the fit
 
 
@@ -23,12 +23,13 @@ class Size(NamedTuple):
     layers: int
     hidden: int
     steps: int
+    learning_rate: float = 0.005
 
 
 def size_for(rows: int, latent: int) -> Size:
     """A large flow needs many rows, and few axes need no large one."""
     if rows >= 20_000 and latent > 8:
-        return Size(10, 96, 12_000)
+        return Size(10, 96, 12_000, 0.002)
     return Size(6, 48, min(3_000, max(500, rows // 4)))
 
 
@@ -105,14 +106,14 @@ def flow_steps(
     fit, validation = rows[~held], drawn(rows[held].repeated(HELD_DRAWS))
     size = size_for(len(rows), latent := rows.mean.shape[1])
     flow, steps = Flow(latent, rows.given.shape[1], size, rng), size.steps // CHECKS
-    optimizer, update = flat_adam(flow.weights, flow.gradient, LEARNING_RATE)
+    optimizer, update = flat_adam(flow.weights, flow.gradient, size.learning_rate)
     best_loss, best = flow.loss(*validation), []
     for check in progress(list(range(CHECKS))):
         z, given = drawn(fit[rng.integers(len(fit), size=steps * BATCH_SIZE)])
         for step, batch in enumerate(zip(np.split(z, steps), np.split(given, steps), strict=True)):
             flow.differentiate(*batch)
             flow.gradient /= max(1, np.linalg.norm(flow.gradient) / LARGEST_GRADIENT)
-            optimizer.alpha = LEARNING_RATE * (1 - (check + step / steps) / CHECKS)
+            optimizer.alpha = size.learning_rate * (1 - (check + step / steps) / CHECKS)
             update()
         if (loss := flow.loss(*validation)) < best_loss:
             best_loss, best = loss, copy.deepcopy(flow.layers)

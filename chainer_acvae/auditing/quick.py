@@ -9,13 +9,20 @@ from sklearn.ensemble import ExtraTreesRegressor
 
 from chainer_acvae.auditing.adversaries import Adversary, outputs_of, scores_of
 from chainer_acvae.auditing.features import raw_features
-from chainer_acvae.auditing.rows import Labels, Pair, check_nuisance, meeting_new_groups
+from chainer_acvae.auditing.rows import (
+    Labels,
+    Pair,
+    check_nuisance,
+    majority_share,
+    meeting_new_groups,
+)
 from chainer_acvae.auditing.scores import Scores, Z
 from chainer_acvae.core import stream
-from chainer_acvae.data import Column, Dataset, Schema
+from chainer_acvae.data import Column, Dataset
 
 RANDOM_FEATURES, PENALTIES = 300, (0.3, 10.0, 300.0)
 TREES, TREE_ROWS, TREE_CELLS = 30, 3_000, 60_000
+DOMINANT = 0.85  # beside so common a class, accuracy hardly sees the others
 LEAST_DRAWS = 1_000  # of held-out codes, so that the noise adds little to the rows' own chance
 
 
@@ -26,12 +33,6 @@ class Standing(NamedTuple):
     leak_error: float
     kept: float
     kept_error: float
-
-
-def kept_name(schema: Schema) -> str:
-    if not schema.target:
-        return "R² for the features"
-    return f"{'R²' if schema.target.continuous else 'accuracy'} for {schema.target.name}"
 
 
 class Judge:
@@ -49,13 +50,19 @@ class Judge:
         pairs = map(Pair, train.s.T, held.s.T)
         self._nuisances = list(zip(schema.stored_nuisances, pairs, strict=True))
         for column, values in self._nuisances:
-            check_nuisance(values, column.continuous, column.name)
+            check_nuisance(values, column.continuous, column.name, "validation")
         if schema.target and train.y is not None and held.y is not None:
             self._classes = len(schema.target.categories)
             self._signal = Pair(_wanted(train.y[:, 0], self._classes), held.y[self.order])
+            self.balanced = bool(self._classes) and majority_share(train.y) > DOMINANT
+            score = "balanced " * self.balanced + "accuracy" if self._classes else "R²"
+            self.kept_name = f"{score} for {schema.target.name}"
         else:
             raw = raw_features(Pair(train.x, held.x), schema.layouts.x, seed)[0]
             self._classes, self._signal = 0, Pair(raw.train, raw.test[self.order])
+            self.balanced, self.kept_name = False, "R² for the features"
+        blind = np.tile(self._signal.train.mean(axis=0), (len(self.order), 1))
+        self.guessing = self._kept(blind)[0]  # what codes that say nothing keep
 
     def __call__(self, codes: Pair, also: Sequence[Adversary] = ()) -> Standing:
         """The quick probes miss faint leaks. `also` are some of the audit's own adversaries."""
@@ -72,7 +79,13 @@ class Judge:
 
     def _kept(self, guess: np.ndarray) -> tuple[float, float]:
         truth = self._signal.test
-        if self._classes:
+        if self.balanced:
+            shares = self._signal.train.mean(axis=0)
+            hits = (guess / np.where(shares, shares, np.inf)).argmax(axis=1) == truth[:, 0]
+            _, own, counts = np.unique(truth[:, 0], return_inverse=True, return_counts=True)
+            recalls, weights = np.bincount(own, hits) / counts, counts.mean() / counts
+            merits = recalls.mean() + (hits - recalls[own]) * weights[own]
+        elif self._classes:
             merits = guess.argmax(axis=1) == truth[:, 0]
         else:
             merits = 1 - np.square(guess - truth).sum(axis=1) / (truth.var(axis=0).sum() or 1)

@@ -82,10 +82,10 @@ def meeting_new_groups(c: Pair, seed: int) -> Callable[[Pair], Pair]:
     )
 
 
-def check_nuisance(c: Pair, continuous: bool, name: str) -> None:
+def check_nuisance(c: Pair, continuous: bool, name: str, held: str = "test") -> None:
     for split, values, least in (
         ("training", c.train, MIN_TRAINING_ROWS),
-        ("test", c.test, MIN_TEST_ROWS),
+        (held, c.test, MIN_TEST_ROWS),
     ):
         if len(values) < least:
             raise AcvaeError(f"an audit needs {least} {split} rows or more, not {len(values)}")

@@ -30,23 +30,34 @@ def closing(audit: Mapping[str, Any], cautions: Sequence[str]) -> str:
         if (floor := each["floor"]) and floor["p_value"] < FALSE_ALARM_RATE:
             name = each["nuisance"]["name"]
             sentences.append(f"{floor['target']} alone reveals {name} with {_headline(floor)}.")
-    if kept := audit["kept"]:
-        score, words = ("r2", "R²") if kept["majority_share"] is None else ("accuracy", "accuracy")
-        found = {result["codes"]: result[score] for result in kept["results"]}
-        blind = kept["majority_share"] or 0
-        raw = f", against {found['raw']:.3f} from the raw features" if "raw" in found else ""
-        sentences.append(
-            f"A new probe reads {kept['target']} from the {audit['codes']['sampled']} with "
-            f"{words} {found['sampled']:.3f}{raw} (guessing gives {blind:.3f})."
-        )
-        gain, possible = found["sampled"] - blind, found.get("raw", 1) - blind
-        low = next(r for r in kept["results"] if r["codes"] == "sampled")[f"{score}_interval"][0]
-        lost = gain < LITTLE_KEPT * possible > 0.02 if "raw" in found else low <= blind
-        if lost and not cautions:
-            cautions = [
-                f"Warning: these codes keep little of {kept['target']}, whatever they hide."
-            ]
+    if audit["kept"]:
+        sentences.append(_kept_sentence(audit["kept"], audit["codes"]["sampled"]))
+        if not cautions and _keeps_little(audit["kept"]):
+            target = audit["kept"]["target"]
+            cautions = [f"Warning: these codes keep little of {target}, whatever they hide."]
     return " ".join([*cautions, *sentences])
+
+
+def _kept_scores(kept: Mapping[str, Any]) -> tuple[str, dict[str, Any], float]:
+    """The score's name, the result on each kind of code, and what guessing gives."""
+    score = "r2" if kept["majority_share"] is None else "accuracy"
+    return score, {r["codes"]: r for r in kept["results"]}, kept["majority_share"] or 0
+
+
+def _kept_sentence(kept: Mapping[str, Any], codes: str) -> str:
+    score, on, blind = _kept_scores(kept)
+    raw = f", against {on['raw'][score]:.3f} from the raw features" if "raw" in on else ""
+    return (
+        f"A new probe reads {kept['target']} from the {codes} with {score.replace('r2', 'R²')} "
+        f"{on['sampled'][score]:.3f}{raw} (guessing gives {blind:.3f})."
+    )
+
+
+def _keeps_little(kept: Mapping[str, Any]) -> bool:
+    score, on, blind = _kept_scores(kept)
+    if "raw" not in on:
+        return on["sampled"][f"{score}_interval"][0] <= blind
+    return on["sampled"][score] - blind < LITTLE_KEPT * (on["raw"][score] - blind) > 0.02
 
 
 def adversary_name(result: Mapping[str, Any]) -> str:

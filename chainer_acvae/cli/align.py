@@ -29,15 +29,14 @@ def add_commands(commands: Commands) -> None:
 
 def align(arguments: argparse.Namespace) -> None:
     """Give every group's codes one distribution, by a map that decoding undoes."""
-    from chainer_acvae.auditing.quick import kept_name  # scikit-learn is slow to import
-    from chainer_acvae.experiments.aligning import align_run
+    from chainer_acvae.experiments.aligning import align_run  # scikit-learn is slow to import
 
     print(CREDIT, flush=True)
     bar = functools.partial(tqdm, desc="Fitting the flow", disable=None, leave=False)
     options = arguments.map, arguments.blur, arguments.seed, arguments.device
     aligned = align_run(arguments.run, arguments.out, *options, bar)
     print("\nOn training rows that the maps were not fitted to:")
-    print(f"  {'map':<9}{'leak (AUC)':<16}{kept_name(aligned.model.schema)}")
+    print(f"  {'map':<9}{'leak (AUC)':<16}{aligned.kept_name}")
     for name, it in aligned.standings.items():
         figures = f"{it.leak:.3f} ± {it.leak_error:.3f}   {it.kept:.3f} ± {it.kept_error:.3f}"
         print(f"  {name:<9}{figures}{'   chosen' * (name == aligned.kind)}")

@@ -17,7 +17,8 @@ import numpy as np
 from chainer_acvae import interrupts
 from chainer_acvae.core.errors import AcvaeError, refusing
 
-FORMAT_VERSION, LATEST_VERSION = 1, 3  # a file gets the lowest that can describe it
+FORMAT_VERSION, LATEST_VERSION = 1, 2  # a file gets the lowest that can describe it
+ALIGNED_VERSION = 3  # of a model alone: earlier releases would overlook its map
 PARTIAL = ".partial"
 
 
@@ -134,7 +135,8 @@ def read_archive(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str
     causes = OSError, KeyError, ValueError, RuntimeError, OverflowError
     with refusing(f"{path} is damaged, or is not an acvae {kind}", *causes):
         with h5py.File(content, "r") as file:
-            check_version(path, file.attrs["format_version"])
+            known = ALIGNED_VERSION if kind == "model" else LATEST_VERSION
+            check_version(path, file.attrs["format_version"], known)
             file.visititems(collect)
         details = json.loads(arrays.pop("acvae").tobytes())
     if details["kind"] != kind:

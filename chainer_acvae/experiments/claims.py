@@ -26,6 +26,12 @@ class Claim(NamedTuple):
         return {True: "holds", False: "fails", None: "not run"}[self.holds]
 
 
+def over_seeds(values: Sequence[float], form: str) -> str:
+    """Mean ± sample standard deviation; nothing if there are no values."""
+    spread = f" ± {statistics.stdev(values):{form}}" if values[1:] else ""
+    return f"{statistics.fmean(values):{form}}{spread}" if values else ""
+
+
 class Measure:
     """One figure of one experiment, over its seeds."""
 
@@ -41,10 +47,7 @@ class Measure:
         return statistics.fmean(self.values)
 
     def __format__(self, form: str) -> str:
-        """Mean ± sample standard deviation."""
-        if len(self.values) < 2:
-            return f"{self.mean:{form}}" if self else "not run"
-        return f"{self.mean:{form}} ± {statistics.stdev(self.values):{form}}"
+        return over_seeds(self.values, form) or "not run"
 
     def with_seeds(self, form: str) -> str:
         count = len(self.values)

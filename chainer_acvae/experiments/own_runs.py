@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 from matplotlib.figure import Figure
 
 from chainer_acvae.core import SETTINGS
+from chainer_acvae.experiments.claims import over_seeds
 from chainer_acvae.experiments.page import table
 from chainer_acvae.experiments.results import Result
 from chainer_acvae.figures import plain
@@ -67,10 +67,6 @@ def render(results: Sequence[Result]) -> str:
     def text(words: str) -> str:
         return re.sub(r"[\\`*_<>\[\]|&!#$~]", r"\\\g<0>", " ".join(words.split()))
 
-    def cell(found: list[float]) -> str:
-        spread = f" ± {np.std(found, ddof=1):.3f}" if found[1:] else ""
-        return f"{np.mean(found):.3f}{spread}" if found else ""
-
     parts = [
         TITLE,
         "Means over seeds, ± the standard deviation, from [runs.csv](runs.csv). The co-trained "
@@ -80,7 +76,11 @@ def render(results: Sequence[Result]) -> str:
     for title, experiments in by_data(results).items():
         names = present(experiments, KEPT | LEAKS)
         rows = [
-            [text(label), str(len(runs)), *(cell(values(runs, name)) for name in names)]
+            [
+                text(label),
+                str(len(runs)),
+                *(over_seeds(values(runs, name), ".3f") for name in names),
+            ]
             for label, runs in experiments.items()
         ]
         parts += [

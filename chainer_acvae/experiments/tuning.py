@@ -11,6 +11,7 @@ from tqdm import tqdm
 from chainer_acvae import data, figures, methods
 from chainer_acvae.auditing.attack import Progress
 from chainer_acvae.auditing.quick import as_auc
+from chainer_acvae.auditing.rows import Pair, check_nuisance
 from chainer_acvae.core import AcvaeError, Config, flag, storage
 from chainer_acvae.experiments import cluster
 from chainer_acvae.experiments.auditing import audit_run
@@ -61,6 +62,10 @@ class Tuner:
         whole, dataset = data.load(config), data.load(config.replace(validation=True))
         for line in whole.notes:
             self.note(line)
+        for column, *values in zip(
+            whole.schema.stored_nuisances, whole.train.s.T, whole.test.s.T, strict=True
+        ):
+            check_nuisance(Pair(*values), column.continuous, column.name)  # as the audit will
         if new_groups := whole.has_new_groups or dataset.has_new_groups:
             self.note(NEW_GROUPS)
         search = Search(config, dataset, self.steps, blind := self.blind or new_groups)
@@ -106,9 +111,12 @@ class Tuner:
         before = storage.read_json(path)
         for name, value in record["search"].items():
             if (was := before.get("search", {}).get(name)) != value:
-                raise AcvaeError(
-                    f"{self.out} holds a search with {flag(name)} {was}: choose another --out"
+                how = (
+                    f"with{'' if was else 'out'} --blind"
+                    if name == "blind"
+                    else f"with {flag(name)} {was}"
                 )
+                raise AcvaeError(f"{self.out} holds a search {how}: choose another --out")
         if before.get("data_sha256") != record["data_sha256"]:
             raise AcvaeError(f"{self.out} holds a search on other data: choose another --out")
 

@@ -9,12 +9,13 @@ from chainer_acvae import methods
 from chainer_acvae.core import AcvaeError, Config, chainer, refusing, storage
 from chainer_acvae.core.devices import gpu_problem, resolve_device
 from chainer_acvae.core.python_words import python_errors
+from chainer_acvae.core.storage import ALIGNED_VERSION
 from chainer_acvae.data import Schema
 from chainer_acvae.inference.alignment import Alignment
 from chainer_acvae.inference.fitted import Fitted
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"  # MNIST, full, λ = 20, seed 0
-PICKLE_VERSION, ALIGNED_VERSION = 2, 3  # earlier releases would overlook the map
+PICKLE_VERSION = 2
 
 
 class Model(Fitted):

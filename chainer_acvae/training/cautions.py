@@ -28,7 +28,7 @@ def collapsed(model: Fitted, rows: Split) -> Iterator[str]:
         yield (
             f"Warning: the codes have collapsed. In every direction {1 - share:.0%} or more of "
             "their variance is noise, so they hide the nuisance by saying little at all. Lower "
-            "the weights, such as --lambda, or raise --epochs."
+            "the weights, such as --lambda, or raise --epochs; `acvae tune` does that for you."
         )
 
 

@@ -80,8 +80,10 @@ class RunFolder:
 
     def refuse_contents(self) -> None:
         """For commands that leave a model here."""
-        if self.has_results() or self.config.exists():
-            raise AcvaeError(f"{self.path} already holds a run or a model: choose another --out")
+        if self.has_results() or self.config.exists() or (self.path / TUNE_RECORD).exists():
+            raise AcvaeError(
+                f"{self.path} already holds a run, a model or a search: choose another --out"
+            )
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

@@ -79,6 +79,8 @@ def _refuse_other_run(folder: RunFolder) -> None:
         )
     elif folder.has_results():
         raise AcvaeError(f"{folder.path} already holds results, but has no config.json")
+    else:
+        folder.refuse_contents()
 
 
 def _resumed_config(folder: RunFolder, options: dict[str, Any]) -> Config:

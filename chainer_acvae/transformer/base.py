@@ -62,8 +62,9 @@ class Encoder(TransformerMixin, BaseEstimator):
         vectors, columns = nuisances_of(whole.x, sensitive_features, self.nuisance)
         in_x = len(columns) == len(vectors)
         settings = {"data": "memory", "nuisance": list(vectors), "seed": self._seed()}
-        settings |= {"missing": self.missing, "device": self.device}
-        settings["na_values"] = () if self.na_values is None else self.na_values
+        for name in ("missing", "device", "na_values"):
+            if (value := getattr(self, name)) is not None:
+                settings[name] = value
         if self._takes(y):
             vectors[TARGET], settings["target"] = y, TARGET
         ours = {column: name for name, column in columns.items()}
@@ -83,7 +84,8 @@ class Encoder(TransformerMixin, BaseEstimator):
         self.model_, told = self._train(settings | {"kinds": kinds}, load, in_x)
         warn_of(told, PHRASES)
         self.nuisance_columns_ = columns
-        self.notes_ = tuple(in_python(note, PHRASES) for note in (*notes, *told))
+        notes += [note for note in told if not note.startswith("Warning")]
+        self.notes_ = tuple(in_python(note, PHRASES) for note in notes)
         self.n_features_in_ = whole.width
         self.__dict__.pop("feature_names_in_", None)
         if names:

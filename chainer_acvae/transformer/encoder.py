@@ -24,7 +24,7 @@ class InvariantEncoder(Encoder):
     `kinds` maps a column of X, "sensitive_features" or "y" to its kind. With `mean`, `transform`
     gives posterior means, which leak more than the sampled codes. After `fit`, `model_` is the
     `Model`, and `notes_` says what was decided about the data. `y` is used by the supervised
-    methods alone. `map` and `blur` are those of `acvae align`, our addition.
+    methods, and by a map. `map` and `blur` are those of `acvae align`, our addition.
     """
 
     __module__ = "chainer_acvae"  # pickles name the public API alone
@@ -48,7 +48,7 @@ class InvariantEncoder(Encoder):
         supervised = methods.METHODS[methods.configure(method=self.method).method].supervised
         if supervised and y is None:
             raise AcvaeError(f"method={self.method!r} predicts a target, so fit needs y")
-        return supervised or (self.map == "sparing" and y is not None)
+        return supervised or (self.map != "none" and y is not None)
 
     def _train(self, settings: dict[str, Any], load: Loader, in_x: bool) -> tuple[Model, list[str]]:
         choice.check_options(self.map, self.blur)

@@ -22,7 +22,7 @@ from chainer_acvae.transformer.nuisances import nuisances_of
 @dataclass(frozen=True, eq=False)
 class leak_scorer:
     """For `scoring=`: minus the AUC with which adversaries tell the nuisance from the codes of a
-    transformer, or of a pipeline's last one. They learn from each half of the scored rows in turn.
+    transformer, or of a pipeline before its predictor. Each half of the rows tests the other.
 
     `nuisance` names or numbers columns of X, or is a Series or DataFrame with the index of X.
     `kind` is "categorical" or "gaussian", where numbers leave that in doubt.
@@ -40,14 +40,25 @@ class leak_scorer:
         if isinstance(self.nuisance, pd.Series | pd.DataFrame):
             if not (self.nuisance.index.is_unique and isinstance(X, pd.DataFrame)):
                 raise AcvaeError("leak_scorer needs a DataFrame X, and an index without repeats")
+            if not X.index.isin(self.nuisance.index).all():
+                raise AcvaeError("the index of leak_scorer's nuisance lacks some rows of X")
             given = self.nuisance.reindex(X.index)
+        elif isinstance(self.nuisance, np.ndarray):
+            raise AcvaeError("leak_scorer cannot match an array to the scored rows: give a Series")
         vectors = nuisances_of(x, given, self.nuisance if given is None else None)[0]
-        if isinstance(estimator, Pipeline) and not hasattr(estimator[-1], "transform"):
+        if isinstance(estimator, Pipeline) and hasattr(estimator, "predict") and len(estimator) > 1:
             estimator = estimator[:-1]
-        told = {"sensitive_features": given} if isinstance(estimator, Encoder) else {}
-        codes = as_array("the codes", estimator.transform(X, **told)).astype(float)
+        if not hasattr(estimator, "transform"):
+            raise AcvaeError("leak_scorer needs a transformer, or a pipeline that has one")
+        needs = isinstance(estimator, Encoder) and not getattr(estimator, "nuisance_columns_", {})
+        told = {"sensitive_features": given} if needs else {}
+        codes = as_array("the codes", estimator.transform(X, **told))
+        if codes.dtype.kind not in "buif" or not np.isfinite(codes).all():
+            raise AcvaeError("the codes must be finite numbers")
         with threadpool_limits(1):
-            return -max(self._leak(codes, name, values) for name, values in vectors.items())
+            return -max(
+                self._leak(codes.astype(float), name, values) for name, values in vectors.items()
+            )
 
     def _leak(self, codes: np.ndarray, name: str, values: Any) -> float:
         if len(codes) < 2 * MIN_TRAINING_ROWS:

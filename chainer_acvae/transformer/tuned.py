@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from chainer_acvae.core import Config
+from chainer_acvae.core import AcvaeError, Config
 from chainer_acvae.data import Dataset
 from chainer_acvae.inference.model import Model
 from chainer_acvae.training import environment
@@ -39,6 +39,8 @@ class TunedEncoder(Encoder):
 
     def _train(self, settings: dict[str, Any], load: Loader, in_x: bool) -> tuple[Model, list[str]]:
         check_options(self.max_leak, self.steps)
+        if self.mean:
+            raise AcvaeError("max_leak holds for sampled codes, and mean=True would leak far more")
         config = Config(**settings, cond="partial", threads=1)
         blind = not in_x if self.blind is None else self.blind
         whole = load(config)

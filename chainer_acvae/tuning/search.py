@@ -11,8 +11,8 @@ from threadpoolctl import threadpool_limits
 from chainer_acvae.aligning.aligner import Aligner
 from chainer_acvae.aligning.choice import LEAST_ROWS
 from chainer_acvae.auditing.adversaries import FEW
-from chainer_acvae.auditing.quick import Judge, Standing, kept_name
-from chainer_acvae.auditing.rows import Pair, majority_share
+from chainer_acvae.auditing.quick import Judge, Standing
+from chainer_acvae.auditing.rows import Pair
 from chainer_acvae.auditing.verdict import LITTLE_KEPT
 from chainer_acvae.auditing.whole import bounded
 from chainer_acvae.core import AcvaeError, Config
@@ -134,10 +134,7 @@ class Search:
             standings[name] = judge(codes := Pair(rows.train, rows.test[judge.order]))
             if standings[name].leak <= max_leak:
                 standings[name] = judge(codes, FEW)
-        schema, y = self.dataset.schema, self.dataset.test.y
-        classes = y is not None and schema.target and schema.target.categories
-        guessing = majority_share(y) if y is not None and classes else 0.0
-        return Outcome(max_leak, candidates, chosen, standings, kept_name(schema), guessing)
+        return Outcome(max_leak, candidates, chosen, standings, judge.kept_name, judge.guessing)
 
     def final_config(self, chosen: Candidate, rows: int) -> Config:
         """As many steps again, on all the training rows."""

@@ -49,9 +49,10 @@ def described(config: Config) -> str:
 def run_trial(
     config: Config, dataset: Dataset, maps: Sequence[str]
 ) -> tuple[Model, list[Candidate]]:
-    model = _trained(environment.resolve(config), dataset)
     with threadpool_limits(1):
-        aligner, judge = Aligner(model, dataset.train, config.seed), Judge(dataset, config.seed)
+        judge = Judge(dataset, config.seed)
+        model = _trained(environment.resolve(config), dataset, judge.balanced)
+        aligner = Aligner(model, dataset.train, config.seed)
         return model, [
             Candidate(model.config, kind, blur, judge(aligner.codes(alignment, judge.asked)))
             for kind in maps
@@ -61,11 +62,12 @@ def run_trial(
         ]
 
 
-def _trained(config: Config, dataset: Dataset) -> Model:
+def _trained(config: Config, dataset: Dataset, balanced: bool) -> Model:
     """Small, noisy tables are soon learnt by heart, so it keeps an earlier state that is better."""
     training, best = Training(config, dataset), -math.inf
     for epochs in sorted({math.ceil(share * config.epochs) for share in CHECKS}):
-        merit = _merit(training.skip_to(epochs), dataset)
+        record = training.skip_to(epochs)
+        merit = -record["prediction_cross_entropy"] if balanced else _merit(record, dataset)
         if merit < best - NEGLIGIBLE:
             break
         best, model = max(best, merit), copied(training.model, epochs=epochs)

@@ -25,12 +25,12 @@ def follow(acvae, tmp_path, monkeypatch):
 
 
 def test_the_tutorial_gives_codes_that_keep_health_and_hide_the_site(follow):
-    trained, *_ = follow(blocks("sh")[:-1])
-    assert blocks("text")[0] in trained
+    tuned, *_, audited = follow(blocks("sh"))
+    assert blocks("text")[0] in tuned and "Warning: nothing" not in tuned
     samples, codes, north = (
         pd.read_csv(f"{name}.csv", dtype={"sample": str}) for name in ("samples", "codes", "north")
     )
-    assert list(codes) == ["sample", "diagnosis", "z0", "z1", "z2", "z3"]
+    assert list(codes) == ["sample", "diagnosis", *(f"z{n}" for n in range(8))]
     assert list(codes["sample"]) == list(north["sample"]) == list(samples["sample"])
 
     def accuracy(frame, labels):
@@ -46,8 +46,6 @@ def test_the_tutorial_gives_codes_that_keep_health_and_hide_the_site(follow):
     before, after = ((means - by_site.loc["north"]).abs().max().max() for means in (by_site, moved))
     assert after < 0.1 * before
 
-
-def test_the_tutorial_ends_with_an_audit_that_finds_what_the_page_says(follow):
-    verdict = follow(blocks("sh"))[-1].strip().splitlines()[-1]
+    verdict = audited.strip().splitlines()[-1]
     assert "posterior means" in verdict.partition(";")[0]
     assert re.search("on sampled codes .* could be chance", verdict)

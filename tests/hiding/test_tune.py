@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 from sklearn.base import clone
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -13,8 +14,10 @@ from sklearn.preprocessing import FunctionTransformer
 
 import chainer_acvae
 from chainer_acvae import InvariantEncoder, TunedEncoder, cli, leak_scorer
-from chainer_acvae.auditing.quick import Standing
+from chainer_acvae.auditing.quick import Judge, Standing
+from chainer_acvae.auditing.rows import Pair
 from chainer_acvae.core import Config
+from chainer_acvae.data import Column, Dataset, Schema, Split
 from chainer_acvae.tuning.search import Outcome, preferred
 from chainer_acvae.tuning.trial import Candidate
 
@@ -63,6 +66,28 @@ def test_bad_requests_are_refused_before_any_training(leaky, refused, tmp_path):
         chainer_acvae.tune(tmp_path, max_leak=0.6, data=rows, nuisance="site", lambda_=1)
 
 
+def test_a_folder_with_a_search_begun_takes_nothing_else(leaky, refused, tmp_path):
+    (tmp_path / "tune.json").write_text('{"format_version": 1}')
+    assert "a search" in refused("align", leaky[0], "--out", tmp_path)
+    assert "a search" in refused("train", "--epochs", 1, "--out", tmp_path)
+
+
+def test_a_rare_class_is_scored_by_balanced_accuracy():
+    rng = np.random.default_rng(0)
+    y, s = (rng.random((8_000, 1)) < 0.08).astype(float), rng.integers(2, size=(8_000, 1))
+    rows = Split(y + rng.standard_normal(y.shape), s.astype(float), y)
+    schema = Schema(*(Column(name, "categorical", ("0", "1")) for name in "sy"))
+    judge = Judge(Dataset(schema, rows[:4_000], rows[4_000:]), 0)
+    found = judge(Pair(rows.x[:4_000], judge.asked.x))
+    assert (judge.kept_name, judge.guessing) == ("balanced accuracy for y", pytest.approx(0.5))
+    assert found.kept == pytest.approx(stats.norm.cdf(0.5), abs=3 * 0.015)
+
+
+def test_means_cannot_be_tuned(make_sites):
+    with pytest.raises(chainer_acvae.AcvaeError, match="sampled codes"):
+        TunedEncoder(mean=True, nuisance="site").fit(make_sites(200))
+
+
 def test_the_leak_scorer_finds_a_known_auc():
     rng = np.random.default_rng(0)
     group, age = rng.integers(2, size=3_000), rng.standard_normal(3_000)
@@ -71,7 +96,7 @@ def test_the_leak_scorer_finds_a_known_auc():
         {"a": group + noise[0], "b": age + noise[1], "group": group}, 2 * np.arange(3_000)
     )
     encoder = FunctionTransformer(lambda rows: rows[["a", "b"]])
-    pipeline = make_pipeline(encoder, LogisticRegression()).fit(x, group)
+    pipeline = make_pipeline(encoder, LinearDiscriminantAnalysis()).fit(x, age > 0)
     assert -leak_scorer("group")(pipeline, x) == pytest.approx(stats.norm.cdf(0.5**0.5), abs=0.02)
     # At a correlation of √½, three pairs in four are in the right order.
     scorer = pickle.loads(pickle.dumps(leak_scorer(pd.Series(age, x.index)[::-1])))
@@ -83,7 +108,7 @@ def test_the_leak_scorer_finds_a_known_auc():
 def test_a_grid_search_by_leak_prefers_the_aligned_encoder(make_sites):
     table = make_sites(600)
     encoder = InvariantEncoder(
-        method="censored", gamma=0.05, latent=4, epochs=20, nuisance="site", random_state=0
+        method="censored", gamma=0.05, latent=4, epochs=100, nuisance="site", random_state=0
     )
     search = GridSearchCV(
         make_pipeline(encoder, LogisticRegression()),

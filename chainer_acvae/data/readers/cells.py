@@ -227,12 +227,11 @@ class Cells:
 def numbers_of(columns: Sequence[pa.Array], origin: Origin) -> np.ndarray | None:
     """A row of finite numbers or NaN for each column; None if any needs a closer look."""
     kind = columns[0].type
-    plain = pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_string(kind)
+    if not (pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_string(kind)):
+        return None
     try:
         joined = pa.concat_arrays(columns)
     except pa.ArrowException:  # of different types
-        return None
-    if not plain:
         return None
     if origin.decimal == "." and not origin.absent:  # most often there is nothing to tidy
         with contextlib.suppress(pa.ArrowException):
