@@ -16,9 +16,8 @@ from chainer_acvae.core import AcvaeError, counted, quoted
 from chainer_acvae.data.readers.table import CELLS_AT_ONCE, ROW, numbered
 from chainer_acvae.data.readers.text import LINE_BYTES, Text
 
-BLOCK_BYTES_PER_COLUMN = (
-    800  # each block costs time for each column, so wide tables get larger ones
-)
+# Each block costs time for each column, so wide tables get larger ones; but Arrow holds 32 of them.
+BLOCK_BYTES_PER_COLUMN = 1600
 
 
 class TextRows(NamedTuple):
