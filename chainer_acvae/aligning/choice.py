@@ -15,7 +15,7 @@ from chainer_acvae.core import AcvaeError
 from chainer_acvae.data import Dataset, Split
 from chainer_acvae.inference.model import Model
 
-DETERMINISTIC_BLUR = 0.3
+DETERMINISTIC_BLUR, FAINT_BLUR = 0.3, 0.01
 LEAST_ROWS, FLOW_ROWS = 80, 2_000
 LARGEST_LOSS = 0.5  # of what a probe gains over guessing the target
 
@@ -48,7 +48,7 @@ def align(
         raise AcvaeError("the sparing map needs a model that was trained with a --target")
     if len(rows) < LEAST_ROWS:
         raise AcvaeError(f"aligning needs {LEAST_ROWS} training rows or more, not {len(rows)}")
-    notes = []
+    notes, is_blur_given = [], blur is not None
     if blur is None and not model.has_noise:
         blur = DETERMINISTIC_BLUR
         notes.append(f"This encoder has no noise of its own, so it gets --blur {blur}.")
@@ -65,6 +65,14 @@ def align(
             return standings[name]
 
         before, automatic = tried("none"), kind == "auto"
+        if is_blur_given:
+            faint = aligner.codes(aligner.alignment("none", FAINT_BLUR), judge.asked)
+            sharp = judge(faint, [TWO_LAYERS])
+            if _is_mostly_lost(judge, sharp, before):
+                notes.append(
+                    f"Warning: --blur {blur} takes {judge.kept_name} from {sharp.kept:.3f} to "
+                    f"{before.kept:.3f}. Try a smaller one."
+                )
         if automatic:
             names = ["none", "linear", "flow"][: 2 + (len(rows) >= FLOW_ROWS)]
             kind = _simplest_of_the_best({name: tried(name) for name in names})
@@ -88,11 +96,13 @@ def _simplest_of_the_best(standings: dict[str, Standing]) -> str:
     return next(name for name, it in standings.items() if it.leak <= best.leak + best.leak_error)
 
 
-def _lost_target(model: Model, judge: Judge, before: Standing, after: Standing) -> str | None:
-    if not (target := model.schema.target):
-        return None
+def _is_mostly_lost(judge: Judge, before: Standing, after: Standing) -> bool:
     gain = before.kept - judge.guessing
-    if before.kept - after.kept <= max(LARGEST_LOSS * gain, 3 * before.kept_error):
+    return before.kept - after.kept > max(LARGEST_LOSS * gain, 3 * before.kept_error)
+
+
+def _lost_target(model: Model, judge: Judge, before: Standing, after: Standing) -> str | None:
+    if not ((target := model.schema.target) and _is_mostly_lost(judge, before, after)):
         return None
     return (
         f"{target.name} depends on the nuisance, and one distribution for all groups takes a "

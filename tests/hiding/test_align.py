@@ -158,6 +158,12 @@ def test_every_command_works_with_several_nuisances(train, make_sites, acvae, tm
 
 
 @pytest.mark.slow
+def test_a_blur_that_drowns_the_signal_is_warned_of(leaky, acvae, tmp_path):
+    assert "Warning: --blur 5" in acvae("align", leaky[0], "--out", tmp_path / "a", "--blur", 5)
+    assert "Warning" not in acvae("align", leaky[0], "--out", tmp_path / "b", "--blur", 0.1)
+
+
+@pytest.mark.slow
 def test_new_groups_cannot_be_aligned(train, make_sites, refused, tmp_path):
     table = make_sites(300).assign(site=[f"s{n % 10}" for n in range(300)])
     assert "new ones" in refused("align", train(table, split_by="site"), "--out", tmp_path)

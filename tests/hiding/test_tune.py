@@ -18,6 +18,10 @@ from chainer_acvae.auditing.quick import Judge, Standing
 from chainer_acvae.auditing.rows import Pair
 from chainer_acvae.core import Config
 from chainer_acvae.data import Column, Dataset, Schema, Split
+from chainer_acvae.experiments import cluster
+from chainer_acvae.experiments.grid import Job
+from chainer_acvae.experiments.sweep import sweep
+from chainer_acvae.experiments.trials import read_trial
 from chainer_acvae.tuning.search import Outcome, preferred
 from chainer_acvae.tuning.trial import Candidate
 
@@ -161,3 +165,20 @@ def test_a_search_resumes_and_takes_another_limit(make_sites, acvae, refused, ca
     assert "--seed 0" in refused(*command, 0.9, "--seed", 1)
     table[1:].to_csv(rows, index=False)
     assert "other data" in refused(*command, 0.9)
+
+
+@pytest.mark.slow
+def test_a_trial_comes_home_from_dask_as_from_a_local_worker(leaky, tmp_path):
+    from distributed import LocalCluster
+
+    config = chainer_acvae.load(leaky[0]).config.replace(validation=True, epochs=2)
+    job = Job(config, False, ("sparing",))
+
+    def trial(scheduler, workers, out):
+        with cluster.slots_for(scheduler, workers, "cpu", print) as slots:
+            assert list(sweep([job], out, slots)) == [(job, None)]
+        return read_trial(config, out / job.name), chainer_acvae.load(out / job.name).config
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **options) as dask:
+        assert trial(dask.scheduler_address, None, tmp_path / "a") == trial(None, 1, tmp_path / "b")
