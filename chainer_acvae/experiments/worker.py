@@ -39,7 +39,7 @@ def is_finished(job: Job, path: Path) -> bool:
 
 def run_in_process(job: Job, path: Path, seconds: float = math.inf) -> None:
     """Start or resume the job. It pauses at the first epoch's end after `seconds`."""
-    request = json.dumps([job.config.to_json(), job.audit, job.maps, str(path), seconds])
+    request = json.dumps([job.config.to_json(), job.audit, str(path), seconds, *job.maps])
     threads = str(job.config.threads)
     limits = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", ACCELERATE_THREADS), threads)
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -66,7 +66,7 @@ class _Timer(Observer):
             raise _Paused
 
 
-def _work(config: Config, audit: bool, maps: list[str], out: str, seconds: float) -> None:
+def _work(config: Config, audit: bool, out: str, seconds: float, *maps: str) -> None:
     if config.device.isdecimal() and cuda.available:
         # For good, or each return to the default would make a context on GPU 0.
         with contextlib.suppress(cuda.cupy.cuda.runtime.CUDARuntimeError):  # the run names it
