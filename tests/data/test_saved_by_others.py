@@ -111,6 +111,14 @@ def test_a_workbook(people, load, tmp_path):
         load(b"PK not a workbook", "people.xlsx")
 
 
+def test_a_cover_sheet_is_named_as_the_cause(people, load, tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        pd.DataFrame({"Exported": ["on Monday"]}).to_excel(book, sheet_name="Cover", index=False)
+        people.to_excel(book, sheet_name="People")
+    with pytest.raises(AcvaeError, match="first sheet has no column"):
+        load((tmp_path / "book.xlsx").read_bytes(), "people.xlsx")
+
+
 @pytest.fixture
 def signals():
     rng = np.random.default_rng(0)

@@ -82,8 +82,10 @@ def _open_excel(path: Path, given_names: list[str]) -> Table:
     table = open_delimited(
         Text(path, content=sheet.to_csv(header=False, index=False).encode()), given_names
     )
-    notes = [f"Read the first sheet of {path}, {quoted(first)}."] if others else []
-    return dataclasses.replace(table, notes=(*notes, *table.notes))
+    if not others:
+        return table
+    notes = f"Read the first sheet of {path}, {quoted(first)}.", *table.notes
+    return dataclasses.replace(table, name=f"{path}'s first sheet", notes=notes)
 
 
 def _open_parquet(path: Path) -> Table:
