@@ -9,7 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors
+import safetensors.numpy
 
+import chainer_acvae
 from chainer_acvae.experiments.results import read_table, write_table
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -86,3 +89,43 @@ def test_a_pickled_encoder_gives_its_stored_codes(method):
         np.testing.assert_allclose(codes, expected, rtol=1e-5, atol=1e-6)
         assert each.get_params()["method"] == method and each.notes_
         assert list(each.feature_names_in_) == list(X.columns)
+
+
+def test_a_run_with_two_nuisances_reopens_its_data_and_goes_on(acvae, tmp_path):
+    run = shutil.copytree(STORED / "table-run-2", tmp_path / "run")
+    acvae("train", "--resume", "--data", STORED / "people.csv", "--out", run)
+    test_a_run_on_a_table_reopens_its_data_and_goes_on(acvae, run)
+
+
+@pytest.mark.parametrize("name", ["aligned-3", "tuned-3"])
+def test_an_aligned_model_gives_its_stored_codes(name, tmp_path):
+    sites, expected = pd.read_csv(STORED / "sites.csv"), np.load(STORED / "codes-3.npz")
+    chainer_acvae.load(STORED / name).save(tmp_path / "model.h5")
+    for model in map(chainer_acvae.load, (STORED / name, tmp_path)):
+        np.testing.assert_allclose(model.encode(sites), expected[name], rtol=1e-5, atol=1e-5)
+
+
+def test_an_aligned_model_decodes_as_it_did():
+    moved = chainer_acvae.load(STORED / "aligned-3").transfer(
+        pd.read_csv(STORED / "sites.csv"), to="west"
+    )
+    expected = np.load(STORED / "codes-3.npz")["transfer"]
+    np.testing.assert_allclose(moved[["a", "b"]], expected, rtol=1e-5, atol=1e-5)
+
+
+def test_a_pickled_aligned_encoder_gives_its_stored_codes():
+    encoder = pickle.loads((STORED / "encoder-3.pkl").read_bytes())
+    codes = encoder.transform(pd.read_csv(STORED / "sites.csv").drop(columns="state"))
+    np.testing.assert_allclose(codes, np.load(STORED / "codes-3.npz")["encoder"], 1e-5, 1e-5)
+
+
+def test_an_aligned_model_exports_as_it_did(acvae, tmp_path):
+    def content(path):
+        with safetensors.safe_open(path, "numpy") as file:
+            about = json.loads(file.metadata()["acvae"])
+        return {key: about[key] for key in ("version", "columns", "alignment")} | {
+            name: array.tolist() for name, array in safetensors.numpy.load_file(path).items()
+        }
+
+    acvae("export", STORED / "aligned-3", "-o", again := tmp_path / "again.safetensors")
+    assert content(again) == content(STORED / "exports" / "export-2.safetensors")
