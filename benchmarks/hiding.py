@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import io
 import itertools
+import time
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +22,19 @@ import chainer_acvae
 from chainer_acvae import data
 from chainer_acvae.auditing.attack import audit_codes
 from chainer_acvae.auditing.features import raw_features
-from chainer_acvae.auditing.kept import floor, kept
+from chainer_acvae.auditing.kept import kept
 from chainer_acvae.auditing.rows import Pair
+from chainer_acvae.auditing.whole import Options
 from chainer_acvae.core import Config, storage
+from chainer_acvae.experiments.auditing import audit_fresh_rows
 from chainer_acvae.training import saved
 
 TABLES: dict[str, dict[str, Any]] = {
     "vowel": {"nuisance": "speaker", "target": "vowel"},
     "cells": {"nuisance": "dataset", "target": "cell_type", "ignore": ["cell_id"]},
+    "dutch": {"nuisance": "sex", "target": "occupation"},
 }
-LIMITS = {"adult": 0.53, "vowel": 0.60, "cells": 0.77}
+LIMITS = {"adult": 0.56, "dutch": 0.55, "vowel": 0.60, "cells": 0.77}
 
 
 def combat(x: Pair, s: Pair) -> Pair:
@@ -72,23 +76,30 @@ PEERS = {"ComBat": combat, "LEACE": leace, "CorrelationRemover": correlation_rem
 
 
 def figures(audit: dict[str, Any]) -> dict[str, Any]:
-    """The highest of any adversary on sampled codes."""
+    """On sampled codes: the highest of any adversary, and those of the patient ones."""
     results = [result for result in audit["results"] if result["codes"] == "sampled"]
     found = {score: max(result[score] for result in results) for score in ("auc", "accuracy")}
+    for result in (result for result in results if "steps" in result):
+        found |= {f"{result['adversary']} {score}": result[score] for score in ("auc", "accuracy")}
+    if audit.get("bound"):
+        found |= {"estimate": audit["bound"]["estimate"], "bound": audit["bound"]["auc"]}
     if audit.get("kept"):
-        found |= {"kept": audit["kept"]["results"][0]["accuracy"], "floor": audit["floor"]["auc"]}
+        found["kept"] = audit["kept"]["results"][0]["accuracy"]
+    if audit.get("floor"):
+        found["floor"] = audit["floor"]["auc"]
     return {name: round(value, 4) for name, value in found.items()}
 
 
-def audited(codes: Pair, dataset: data.Dataset, seed: int) -> dict[str, Any]:
+def audited(
+    codes: Pair, dataset: data.Dataset, seed: int, posteriors: Pair | None = None
+) -> dict[str, Any]:
     """As `acvae audit` finds them, without the time for the means and the raw features."""
-    train, test, schema = dataset.train, dataset.test, dataset.schema
+    train, test, target = dataset.train, dataset.test, dataset.schema.target
     c = Pair(train.s[:, 0], test.s[:, 0])
-    audit = audit_codes({"sampled": codes}, c, seed=seed)
-    if schema.target and train.y is not None and test.y is not None:
+    audit = audit_codes({"sampled": codes}, c, posteriors=posteriors, seed=seed)
+    if target and train.y is not None and test.y is not None:
         y = Pair(train.y[:, 0], test.y[:, 0])
-        audit["kept"] = kept({"sampled": codes}, y, schema.target, seed, iter)
-        audit["floor"] = floor(y, schema.target, c, schema.nuisance, seed)
+        audit["kept"] = kept({"sampled": codes}, y, target, seed, iter)
     return figures(audit)
 
 
@@ -97,15 +108,28 @@ def aligned_digits(out: Path, name: str, seed: int) -> dict[str, Any]:
     if name == "mnist" and not (run := out / f"lambda5-{seed}" / "model.h5").exists():
         chainer_acvae.train(run.parent, lambda_=5, seed=seed, engine="portable", device="cpu")
     if not (folder := out / f"{name}-{seed}").joinpath("model.h5").exists():
+        began = time.process_time()
         chainer_acvae.align(run, folder, seed=seed)
+        print(f"Aligning took {time.process_time() - began:.0f} CPU seconds.", flush=True)
     model, dataset = saved.open_run(folder)
-    splits = enumerate((dataset.train, dataset.test), 2 * seed)
-    codes = Pair(*(model.codes(rows.x, rows.s, seed=noise) for noise, rows in splits))
-    # The map has learnt its own rows a little by heart, and an adversary with others may do better.
-    halves = (Pair(rows[::2], rows[1::2]) for rows in (codes.test, dataset.test.s[:, 0]))
-    fresh = figures(audit_codes({"sampled": next(halves)}, next(halves), seed=seed))["accuracy"]
+    splits = dataset.train, dataset.test
+    codes = (model.codes(rows.x, rows.s, seed=noise) for noise, rows in enumerate(splits, 2 * seed))
+    posteriors = Pair(*(model.posteriors(rows.x, rows.s) for rows in splits))
     elbo = saved.evaluate(model, dataset)["elbo"]
-    return audited(codes, dataset, seed) | {"elbo": elbo, "from_test_rows": fresh}
+    return audited(Pair(*codes), dataset, seed, posteriors) | {"elbo": elbo}
+
+
+def tuned(out: Path, name: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """Adult's limit is on the bound. The Dutch search does not know that there are fresh rows."""
+    folder, seed = out / f"{name}-{settings['seed']}", settings["seed"]
+    fresh = settings.pop("test_data") if name == "dutch" else None
+    if not (folder / "audit.json").exists():
+        options: dict[str, Any] = {"max_leak": LIMITS[name], "certified": name == "adult"}
+        chainer_acvae.tune(folder, workers=1, **options, **settings)
+    audit = storage.read_json(folder / "audit.json")
+    if fresh:
+        audit = audit_fresh_rows(folder, fresh, {}, None, Options(seed), "cpu", print)
+    return figures(audit) | {"met": storage.read_json(folder / "tune.json")["met"]}
 
 
 def measured(name: str, method: str, seed: int, out: Path, real: Path) -> dict[str, Any]:
@@ -119,11 +143,7 @@ def measured(name: str, method: str, seed: int, out: Path, real: Path) -> dict[s
         x = raw_features(Pair(*(rows.x for rows in splits)), layouts.x, seed)[0]
         s = (layouts.s.expand(rows.s).astype(float) for rows in splits)
         return audited(PEERS[method](Pair(*(a.astype(float) for a in x)), Pair(*s)), dataset, seed)
-    if name not in LIMITS:
-        return aligned_digits(out, name, seed)
-    if not (audit := out / f"{name}-{seed}" / "audit.json").exists():
-        chainer_acvae.tune(audit.parent, max_leak=LIMITS[name], workers=1, **settings)
-    return figures(storage.read_json(audit))
+    return tuned(out, name, settings) if name in LIMITS else aligned_digits(out, name, seed)
 
 
 def main() -> None:

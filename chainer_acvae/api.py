@@ -60,6 +60,7 @@ def tune(
     blind: bool = False,
     workers: int | None = None,
     scheduler: str | None = None,
+    certified: bool = False,
     **settings: Any,
 ) -> Model:
     """The model that keeps most within `max_leak`, as `acvae tune` finds it. It is our addition.
@@ -68,7 +69,8 @@ def tune(
     """
     from chainer_acvae.experiments.tuning import Tuner
 
-    tuner = Tuner(Path(out), max_leak, steps, blind, workers, scheduler, lambda n: warn_of([n]))
+    search = Path(out), max_leak, steps, blind, workers, scheduler
+    tuner = Tuner(*search, lambda note: warn_of([note]), certified=certified)
     with python_errors():
         tuned = tuner.tune(settings)
     warn_of(tuned.warnings)

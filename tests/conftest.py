@@ -7,7 +7,10 @@ from threadpoolctl import threadpool_limits
 
 from chainer_acvae import cli, methods
 from chainer_acvae import data as datasets
+from chainer_acvae.auditing import patient, training, trees, whole
 from chainer_acvae.core.devices import gpu_problem
+
+PATIENT_STEPS = patient.MOST_STEPS
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -28,6 +31,29 @@ def one_thread():
     """Test matrices are small, and more threads only wait for one another."""
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def impatient():
+    """The patient adversary's steps would take most of the tests' time."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(patient, "MOST_STEPS", 40)
+        yield
+
+
+@pytest.fixture
+def patience(monkeypatch):
+    monkeypatch.setattr(patient, "MOST_STEPS", PATIENT_STEPS)
+
+
+@pytest.fixture
+def hasty(monkeypatch):
+    """For audits whose adversaries need find only what is plain."""
+    monkeypatch.setattr(training, "STEPS", 30)
+    monkeypatch.setattr(trees, "MAX_ROUNDS", 10)
+    monkeypatch.setattr(trees, "MAX_TREES", 10)
+    monkeypatch.setattr(trees, "EXTRA_TREES", 30)
+    monkeypatch.setattr(whole, "TSNE_ROWS", 30)
 
 
 @pytest.fixture

@@ -1,3 +1,3 @@
 """Our addition: fits the maps of `inference.alignment`, and chooses among them."""
 
-MAPS = ("none", "linear", "flow", "sparing")
+MAPS = ("none", "linear", "flow", "sparing", "quantile")

@@ -7,12 +7,13 @@ import numpy as np
 
 from chainer_acvae.aligning.flow import flow_steps
 from chainer_acvae.aligning.linear import linear_steps, sparing_steps
-from chainer_acvae.aligning.posteriors import Posteriors
+from chainer_acvae.aligning.quantiles import quantile_steps
 from chainer_acvae.auditing.rows import Pair, validation_rows
 from chainer_acvae.core import AcvaeError, chainer, stream
 from chainer_acvae.data import Split
-from chainer_acvae.inference.alignment import Alignment, Step, through, with_one
+from chainer_acvae.inference.alignment import Alignment, Step, with_one
 from chainer_acvae.inference.model import Model, copied
+from chainer_acvae.inference.posteriors import Posteriors
 from chainer_acvae.nn import Networks, using_engine
 from chainer_acvae.nn.losses import nll
 
@@ -48,27 +49,33 @@ class Aligner:
         self._widest = np.linalg.norm(means - means.mean(axis=0), 2) / len(means) ** 0.5 or 1.0
         self._held = held_rows(model, rows, seed)
 
-    def alignment(self, kind: str, blur: float | None, progress: Progress = iter) -> Alignment:
-        """`blur` is the noise's deviation, as a share of the means' along their widest axis."""
+    def alignment(
+        self, kind: str, blur: float | None, progress: Progress = iter, room: float = 0.0
+    ) -> Alignment:
+        """`blur` is the noise's deviation, as a share of the means' along their widest axis.
+
+        `room` is the leak, as AUC above ½, that a quantile map leaves on purpose.
+        """
         noise = Alignment((), blur and float(blur * self._widest))
         rows, rng = self._posteriors(noise, self._outputs, self._rows), stream(self._seed, "align")
         steps: list[Step] = []
         if kind == "sparing":
             steps = sparing_steps(rows, self._held, self._layouts.y.expand(self._rows.y))
+        elif kind == "quantile":
+            y = None if self._rows.y is None else self._rows.y[:, 0]
+            steps = quantile_steps(rows, self._held, self._layouts.s, room, y)
         elif kind != "none":
             steps = linear_steps(rows, self._held, self._layouts.s, rng)
         if kind == "flow":
-            steps = flow_steps(rows, self._held, steps, rng, progress)
+            steps += flow_steps(rows.then(*steps), self._held, rng, progress)
         return Alignment(tuple(steps), noise.deviation)
 
-    def codes(self, alignment: Alignment, others: Split) -> Pair:
+    def posteriors(self, alignment: Alignment, others: Split) -> Pair:
         """Of its own rows and of others."""
-        rng, outputs = stream(self._seed, "aligned codes"), self._model.encoded(others.x, others.s)
-        both = (
+        return Pair(
             self._posteriors(alignment, self._outputs, self._rows),
-            self._posteriors(alignment, outputs, others),
+            self._posteriors(alignment, self._model.encoded(others.x, others.s), others),
         )
-        return Pair(*(through(alignment.steps, rows.sample(rng), rows.given)[0] for rows in both))
 
     def aligned_model(self, alignment: Alignment) -> Model:
         """Its predictor and adversary learn again, as their old inputs are gone."""
@@ -79,7 +86,7 @@ class Aligner:
         order = rng.integers(len(self._rows), size=(HEAD_STEPS, HEAD_BATCH))
         order = order[: max(1, HEAD_STEPS // 5)].ravel()  # passed five times: a flow is slow
         drawn = self._posteriors(alignment, self._outputs, self._rows)[order]
-        codes = through(alignment.steps, drawn.sample(rng), drawn.given)[0].astype(dtype)
+        codes = drawn.sample(rng).astype(dtype)
         heads = {"adversary": (layouts.s, self._rows.s), "predictor": (layouts.y, self._rows.y)}
         with chainer.using_device(method.device), using_engine(engine := method.engine):
             for name in (name for name in heads if name in method.nets):
@@ -96,4 +103,5 @@ class Aligner:
 
     def _posteriors(self, alignment: Alignment, outputs: np.ndarray, rows: Split) -> Posteriors:
         given = with_one(self._layouts.s.expand(rows.s))
-        return Posteriors(*alignment.moments(outputs, self._model.config.latent), given)
+        moments = alignment.moments(outputs, self._model.config.latent)
+        return Posteriors(*moments, given, alignment.steps)

@@ -1,6 +1,5 @@
 """Chooses a map by what it leaks and keeps on training rows that it was not fitted to."""
 
-import math
 import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,14 +8,15 @@ from threadpoolctl import threadpool_limits
 
 from chainer_acvae.aligning import MAPS
 from chainer_acvae.aligning.aligner import Aligner, Progress, held_rows
-from chainer_acvae.auditing.adversaries import TWO_LAYERS
-from chainer_acvae.auditing.quick import Judge, Standing
+from chainer_acvae.auditing.adversaries import PATIENT, TWO_LAYERS, Adversary
+from chainer_acvae.auditing.quick import Judge, LeakAndKept
 from chainer_acvae.core import AcvaeError
 from chainer_acvae.data import Dataset, Split
+from chainer_acvae.inference.alignment import Alignment
 from chainer_acvae.inference.model import Model
 
-DETERMINISTIC_BLUR, FAINT_BLUR = 0.3, 0.01
-LEAST_ROWS, FLOW_ROWS = 80, 2_000
+DETERMINISTIC_BLUR, FAINT_BLUR, LEAST_BLUR, MOST_BLUR = 0.3, 0.01, 1e-12, 1e6
+LEAST_ROWS, FLOW_ROWS, QUANTILE_AXES = 80, 2_000, 2
 LARGEST_LOSS = 0.5  # of what a probe gains over guessing the target
 
 
@@ -25,7 +25,7 @@ class Aligned:
     model: Model
     kind: str
     blur: float | None
-    standings: dict[str, Standing]  # of each map that was tried
+    scores: dict[str, LeakAndKept]  # of each map that was tried
     kept_name: str
     notes: tuple[str, ...]
 
@@ -33,9 +33,18 @@ class Aligned:
 def check_options(kind: str, blur: float | None) -> None:
     if kind not in ("auto", *MAPS):
         raise AcvaeError(f"--map must be one of auto, {', '.join(MAPS)}, not {kind!r}")
-    if blur is not None and not (isinstance(blur, numbers.Real) and 0 < blur < math.inf):
+    if blur is not None and not (isinstance(blur, numbers.Real) and blur > 0):
         cause = "without noise, aligned codes can give the group away by where they fall"
         raise AcvaeError(f"--blur must be a finite number above 0, not {blur!r}: {cause}")
+    if blur is not None and not LEAST_BLUR <= blur <= MOST_BLUR:
+        limits = f"from {LEAST_BLUR:g} to {MOST_BLUR:g}"
+        raise AcvaeError(f"--blur is a share of the codes' spread, {limits}, not {blur!r}")
+
+
+def equalising_maps(rows: int, latent: int) -> list[str]:
+    """Those worth trying that give all groups one distribution, from the simplest up."""
+    worthwhile = {"quantile": latent <= QUANTILE_AXES, "flow": latent > 1 and rows >= FLOW_ROWS}
+    return ["linear", *filter(worthwhile.__getitem__, worthwhile)]
 
 
 def align(
@@ -54,54 +63,80 @@ def align(
         notes.append(f"This encoder has no noise of its own, so it gets --blur {blur}.")
 
     with threadpool_limits(1):
-        held = held_rows(model, rows, seed)
-        fit, judge = rows[~held], Judge(Dataset(model.schema, rows[~held], rows[held]), seed)
-        aligner, maps, standings = Aligner(model, fit, seed), {}, {}
-
-        def tried(name: str) -> Standing:
-            if name not in maps:
-                maps[name] = aligner.alignment(name, blur, progress)
-                standings[name] = judge(aligner.codes(maps[name], judge.asked), [TWO_LAYERS])
-            return standings[name]
-
-        before, automatic = tried("none"), kind == "auto"
-        if is_blur_given:
-            faint = aligner.codes(aligner.alignment("none", FAINT_BLUR), judge.asked)
-            sharp = judge(faint, [TWO_LAYERS])
-            if _is_mostly_lost(judge, sharp, before):
-                notes.append(
-                    f"Warning: --blur {blur} takes {judge.kept_name} from {sharp.kept:.3f} to "
-                    f"{before.kept:.3f}. Try a smaller one."
-                )
+        trials = _Trials(model, rows, blur, seed, progress)
+        judge, before, automatic = trials.judge, trials.score("none"), kind == "auto"
+        if is_blur_given and _is_mostly_lost(judge, sharp := trials.without_blur(), before):
+            notes.append(
+                f"Warning: --blur {blur} takes {judge.kept_name} from {sharp.kept:.3f} to "
+                f"{before.kept:.3f}. Try a smaller one."
+            )
         if automatic:
-            names = ["none", "linear", "flow"][: 2 + (len(rows) >= FLOW_ROWS)]
-            kind = _simplest_of_the_best({name: tried(name) for name in names})
-        if (loss := _lost_target(model, judge, before, tried(kind))) and kind != "sparing":
+            kind = trials.best(["none", *equalising_maps(len(rows), model.config.latent)])
+        if (loss := _lost_target(model, judge, before, trials.score(kind))) and kind != "sparing":
             if automatic:
-                kind = _simplest_of_the_best({name: tried(name) for name in ("none", "sparing")})
+                kind = trials.best(["none", "sparing"])
                 notes.append(f"{loss} So that part of the leak stays; --map linear removes both.")
             else:
                 notes.append(f"Warning: {loss} --map sparing keeps it.")
-        notes += _doubts(kind, standings)
+        trials.score(kind, patiently=True)
+        notes += _doubts(kind, trials.scores)
 
         aligner = Aligner(model, rows, seed)
         # A flow is slow to fit, and has rows enough without the held-out ones.
-        alignment = maps[kind] if kind == "flow" else aligner.alignment(kind, blur)
+        alignment = trials.maps[kind] if kind == "flow" else aligner.alignment(kind, blur)
         model = aligner.aligned_model(alignment)
-    return Aligned(model, kind, blur, standings, judge.kept_name, tuple(notes))
+    return Aligned(model, kind, blur, trials.scores, judge.kept_name, tuple(notes))
 
 
-def _simplest_of_the_best(standings: dict[str, Standing]) -> str:
-    best = min(standings.values())
-    return next(name for name, it in standings.items() if it.leak <= best.leak + best.leak_error)
+class _Trials:
+    """Fits maps to most of the rows, and scores them on the rest."""
+
+    def __init__(
+        self, model: Model, rows: Split, blur: float | None, seed: int, progress: Progress
+    ) -> None:
+        held = held_rows(model, rows, seed)
+        fit, self._held, self._blur, self._progress = rows[~held], rows[held], blur, progress
+        self.judge = Judge(Dataset(model.schema, fit, self._held), seed)
+        self._aligner = Aligner(model, fit, seed)
+        self.maps: dict[str, Alignment] = {}
+        self.scores: dict[str, LeakAndKept] = {}
+        self._patiently: set[str] = set()
+
+    def score(self, name: str, patiently: bool = False) -> LeakAndKept:
+        if name not in self.maps:
+            self.maps[name] = self._aligner.alignment(name, self._blur, self._progress)
+            self.scores[name] = self._judged(self.maps[name], TWO_LAYERS)
+        if patiently and name not in self._patiently:
+            self.scores[name] = max(self.scores[name], self._judged(self.maps[name], PATIENT))
+            self._patiently.add(name)
+        return self.scores[name]
+
+    def without_blur(self) -> LeakAndKept:
+        return self._judged(self._aligner.alignment("none", FAINT_BLUR), TWO_LAYERS)
+
+    def best(self, names: list[str]) -> str:
+        """The first whose leak is within a standard error of the least.
+
+        The patient adversary can only raise a leak, so it need try none but those that would win.
+        """
+        while True:
+            least = min(names, key=self.score)
+            most = self.scores[least].leak + self.scores[least].leak_error
+            chosen = next(name for name in names if self.scores[name].leak <= most)
+            if chosen in self._patiently and least in self._patiently:
+                return chosen
+            self.score(least if chosen in self._patiently else chosen, patiently=True)
+
+    def _judged(self, alignment: Alignment, adversary: Adversary) -> LeakAndKept:
+        return self.judge(self._aligner.posteriors(alignment, self._held), [adversary])
 
 
-def _is_mostly_lost(judge: Judge, before: Standing, after: Standing) -> bool:
+def _is_mostly_lost(judge: Judge, before: LeakAndKept, after: LeakAndKept) -> bool:
     gain = before.kept - judge.guessing
     return before.kept - after.kept > max(LARGEST_LOSS * gain, 3 * before.kept_error)
 
 
-def _lost_target(model: Model, judge: Judge, before: Standing, after: Standing) -> str | None:
+def _lost_target(model: Model, judge: Judge, before: LeakAndKept, after: LeakAndKept) -> str | None:
     if not ((target := model.schema.target) and _is_mostly_lost(judge, before, after)):
         return None
     return (
@@ -110,9 +145,9 @@ def _lost_target(model: Model, judge: Judge, before: Standing, after: Standing) 
     )
 
 
-def _doubts(kind: str, standings: dict[str, Standing]) -> Iterator[str]:
-    before = standings["none"]
-    for name, after in standings.items():
+def _doubts(kind: str, scores: dict[str, LeakAndKept]) -> Iterator[str]:
+    before = scores["none"]
+    for name, after in scores.items():
         if after.leak > before.leak + 2 * before.leak_error and kind in (name, "none"):
             yield (
                 f"{'Warning: the' if kind == name else 'The'} {name} map raises the leak from "
@@ -120,5 +155,5 @@ def _doubts(kind: str, standings: dict[str, Standing]) -> Iterator[str]:
                 "the codes have little noise. Try --blur 0.3."
             )
             break
-    if kind == "none" and len(standings) > 1:
+    if kind == "none" and len(scores) > 1:
         yield "No map lowered the leak by more than chance, so none is applied."

@@ -1,21 +1,19 @@
-"""Fits coupling layers by maximum likelihood, so that each group's codes become N(0, I).
-
-The gradient is written by hand: Chainer's graph would cost several times the arithmetic. The
-tests hold it to Chainer's.
-"""
+"""Fits coupling layers by maximum likelihood, so that each group's codes become N(0, I)."""
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from chainer_acvae.aligning.posteriors import Posteriors
-from chainer_acvae.auditing.training import flat_adam
-from chainer_acvae.inference.alignment import LARGEST_LOG_SCALE, Coupling, Step, through
+from chainer_acvae.core import halves
+from chainer_acvae.engines.perceptron import Perceptron
+from chainer_acvae.engines.soap import Soap
+from chainer_acvae.inference.alignment import SiluCoupling, through
+from chainer_acvae.inference.posteriors import Posteriors
 
-BATCH_SIZE, CHECKS, HELD_DRAWS = 256, 25, 5_000
+CHECKS, HELD_DRAWS = 20, 5_000
 LARGEST_GRADIENT = 10.0  # in norm; one far row must not undo the fit
 
 
@@ -23,66 +21,56 @@ class Size(NamedTuple):
     layers: int
     hidden: int
     steps: int
-    learning_rate: float = 0.005
+    parts: int = 2  # a layer moves one, by all the others
+    batch_size: int = 256
+    rate: float = 0.01
+    decay: float = 0.1
 
 
 def size_for(rows: int, latent: int) -> Size:
     """A large flow needs many rows, and few axes need no large one."""
-    if rows >= 20_000 and latent > 8:
-        return Size(10, 96, 12_000, 0.002)
-    return Size(6, 48, min(3_000, max(500, rows // 4)))
+    if rows >= 5_000 and latent > 8:
+        return Size(15, 112 if rows >= 20_000 else 64, min(7_000, rows // 7), 5, 768, 0.007, 0.05)
+    return Size(6, 48, min(1_000, max(300, rows // 15)))
 
 
 class Flow:
-    """Its layers begin as the identity, and are views of the one vector `weights`."""
+    """Its layers begin as the identity."""
 
     def __init__(
         self, latent: int, given: int, size: Size, rng: np.random.Generator, dtype: str = "float32"
     ) -> None:
-        splits, hidden = list[tuple[np.ndarray, np.ndarray]](), size.hidden
+        splits = list[tuple[np.ndarray, np.ndarray]]()
         while len(splits) < size.layers:
-            one, other = np.split(rng.permutation(latent), [latent // 2])
-            splits += [(one, other), (other, one)]
-        shapes = [
-            shape
-            for fixed, moved in splits
-            for shape in (
-                *((len(fixed) + given, hidden), (hidden, hidden), (hidden,)),
-                *((hidden, 2 * len(moved)), (2 * len(moved),)),
+            parts = np.array_split(rng.permutation(latent), min(latent, size.parts))
+            splits += [(np.setdiff1d(np.arange(latent), part), part) for part in parts]
+        self.layers = []
+        for fixed, moved in splits:
+            sizes = len(fixed) + given, size.hidden, size.hidden, 2 * len(moved)
+            self.layers.append(
+                SiluCoupling(fixed, moved, *Perceptron.drawn(sizes, rng, dtype).layers)
             )
-        ]
-        ends = np.cumsum([math.prod(shape) for shape in shapes])
-        self.weights, self.gradient = np.zeros((2, ends[-1]), dtype)
+        self.matrices = [matrix for layer in self.layers for matrix in layer[2:]]
 
-        def views(vector: np.ndarray) -> list[Coupling]:
-            parts = list(map(np.reshape, np.split(vector, ends[:-1]), shapes))
-            layers = (Coupling(*split, *parts[5 * n : 5 * n + 5]) for n, split in enumerate(splits))
-            return [layer for layer in layers if len(layer.moved)]
-
-        self.layers, self.layer_gradients = views(self.weights), views(self.gradient)
-        for matrix in (matrix for layer in self.layers for matrix in (layer.W1, layer.W2)):
-            matrix[:] = rng.standard_normal(matrix.shape) / math.sqrt(len(matrix))
-
-    def differentiate(self, z: np.ndarray, given: np.ndarray) -> None:
-        """Fills `gradient` with that of `loss`."""
-        passes, share = [], 1 / len(z)
+    def gradients(self, z: np.ndarray, given: np.ndarray) -> list[np.ndarray]:
+        """Of `loss`, for each of `matrices`."""
+        passes, z, share = [], z.copy(), 1 / len(z)
         for layer in self.layers:
-            activations = layer.activations(z, given)
-            z = layer.moving(z, *activations[3:])[0]
-            passes.append((z[:, layer.moved], *activations))
-        g, ones = z * share, np.ones(len(z), z.dtype)
-        for layer, by in zip(self.layers[::-1], self.layer_gradients[::-1], strict=True):
-            moved, inputs, first, second, shift, log_scale = passes.pop()
+            network = Perceptron(layer[2:])
+            shift, raw = halves(network.forward(np.hstack([z[:, layer.fixed], given])))
+            scale = np.exp(log_scale := np.tanh(raw))
+            scaled = z[:, layer.moved] * scale
+            z[:, layer.moved] = scaled + shift
+            passes.append((layer, network, scale, scaled, 1 - log_scale * log_scale))
+        g, gradients = z * share, list[np.ndarray]()
+        for layer, network, scale, scaled, slope in reversed(passes):
             by_shift = g[:, layer.moved]
-            slope = LARGEST_LOG_SCALE - log_scale * log_scale / LARGEST_LOG_SCALE
-            third = np.hstack([by_shift, (by_shift * (moved - shift) - share) * slope])
-            by.W3[:], by.b3[:] = second.T @ third, ones @ third
-            above = third @ layer.W3.T * (1 - second * second)
-            by.W2[:], by.b2[:] = first.T @ above, ones @ above
-            above = above @ layer.W2.T * (1 - first * first)
-            by.W1[:] = inputs.T @ above
-            g[:, layer.moved] = by_shift * np.exp(log_scale)
-            g[:, layer.fixed] += above @ layer.W1[: len(layer.fixed)].T
+            by_raw = (by_shift * scaled - share) * slope
+            by_layers, by_inputs = network.backward(np.hstack([by_shift, by_raw]))
+            gradients[:0] = by_layers
+            g[:, layer.moved] = by_shift * scale
+            g[:, layer.fixed] += by_inputs[:, : len(layer.fixed)]
+        return gradients
 
     def loss(self, z: np.ndarray, given: np.ndarray) -> float:
         """The mean negative log-likelihood, but for a constant."""
@@ -93,28 +81,26 @@ class Flow:
 def flow_steps(
     rows: Posteriors,
     held: np.ndarray,
-    before: Sequence[Step],
     rng: np.random.Generator,
     progress: Callable[[list[int]], Iterable[int]] = iter,
-) -> list[Step]:
-    """The layers that follow the steps `before`, as they did best on the `held` rows."""
+) -> list[SiluCoupling]:
+    """The layers that follow the rows' own steps, as they did best on the `held` rows."""
 
     def drawn(some: Posteriors) -> tuple[np.ndarray, np.ndarray]:
-        z = through(before, some.sample(rng), some.given)[0]
-        return z.astype("float32"), some.given.astype("float32")
+        return some.sample(rng).astype("float32"), some.given.astype("float32")
 
     fit, validation = rows[~held], drawn(rows[held].repeated(HELD_DRAWS))
     size = size_for(len(rows), latent := rows.mean.shape[1])
     flow, steps = Flow(latent, rows.given.shape[1], size, rng), size.steps // CHECKS
-    optimizer, update = flat_adam(flow.weights, flow.gradient, size.learning_rate)
+    optimizer = Soap(flow.matrices, size.decay)
     best_loss, best = flow.loss(*validation), []
     for check in progress(list(range(CHECKS))):
-        z, given = drawn(fit[rng.integers(len(fit), size=steps * BATCH_SIZE)])
+        z, given = drawn(fit[rng.integers(len(fit), size=steps * size.batch_size)])
         for step, batch in enumerate(zip(np.split(z, steps), np.split(given, steps), strict=True)):
-            flow.differentiate(*batch)
-            flow.gradient /= max(1, np.linalg.norm(flow.gradient) / LARGEST_GRADIENT)
-            optimizer.alpha = size.learning_rate * (1 - (check + step / steps) / CHECKS)
-            update()
+            gradients = flow.gradients(*batch)
+            excess = max(1, math.hypot(*map(np.linalg.norm, gradients)) / LARGEST_GRADIENT)
+            rate = size.rate * (1 - (check + step / steps) / CHECKS)
+            optimizer.update([gradient / excess for gradient in gradients], rate)
         if (loss := flow.loss(*validation)) < best_loss:
             best_loss, best = loss, copy.deepcopy(flow.layers)
-    return [*before, *best]
+    return best

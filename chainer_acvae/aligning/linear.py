@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from chainer_acvae.aligning.posteriors import Posteriors
 from chainer_acvae.inference.alignment import Shift, Step, Whitening
+from chainer_acvae.inference.posteriors import Posteriors
 from chainer_acvae.nn import CATEGORICAL, Layout
 
 # How many rows the pooled estimate counts for in a group's. Held-out rows choose.
@@ -16,11 +16,10 @@ def linear_steps(
     rows: Posteriors, held: np.ndarray, layout: Layout, rng: np.random.Generator
 ) -> list[Step]:
     """A shift by all the nuisances together, then a whitening by the groups of each in turn."""
-    shift = _shift(rows, held, np.empty((len(rows), 0)))
+    shift = regression_shift(rows, held)
     drawn = rows.repeated(DRAWS)
     z, held, steps = drawn.sample(rng), np.resize(held, len(drawn)), list[Step]([shift])
-    blocks = [block.features for block in layout.blocks if block.kind is CATEGORICAL]
-    for columns in [np.arange(b.start, b.stop) for b in blocks] or [np.array([layout.features])]:
+    for columns in group_columns(layout):
         z = steps[-1].forward(z, drawn.given)[0]
         steps.append(_whitening(z, drawn.given, columns, held, len(drawn) // len(rows)))
     return steps
@@ -31,15 +30,21 @@ def sparing_steps(rows: Posteriors, held: np.ndarray, target: np.ndarray) -> lis
 
     A matrix for each group would move the classes' means apart again.
     """
-    shift = _shift(rows, held, target - target.mean(axis=0))
+    shift = regression_shift(rows, held, target - target.mean(axis=0))
     centred = shift.forward(rows.mean, rows.given)[0]
     covariance = centred.T @ centred / len(rows) + np.diag(np.square(rows.deviation).mean(axis=0))
     return [shift, Whitening(np.array([rows.given.shape[1] - 1]), _inverse_roots(covariance[None]))]
 
 
-def _shift(rows: Posteriors, held: np.ndarray, covariates: np.ndarray) -> Shift:
+def group_columns(layout: Layout) -> list[np.ndarray]:
+    """The places in `given` of each nuisance's groups. If none has groups, all rows are one."""
+    blocks = [block.features for block in layout.blocks if block.kind is CATEGORICAL]
+    return [np.arange(block.start, block.stop) for block in blocks] or [np.array([layout.features])]
+
+
+def regression_shift(rows: Posteriors, held: np.ndarray, *covariates: np.ndarray) -> Shift:
     """Ridge regression. Only the nuisances are penalised, so a covariate wins any dispute."""
-    design, width = np.hstack([rows.given, covariates]), rows.given.shape[1]
+    design, width = np.hstack([rows.given, *covariates]), rows.given.shape[1]
     penalised = np.arange(design.shape[1]) < width - 1
 
     def solutions(chosen: np.ndarray | slice, priors: tuple[float, ...]) -> list[np.ndarray]:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from chainer_acvae.auditing.attack import DESCRIPTIONS, Progress
+from chainer_acvae.auditing.attack import DESCRIPTIONS
 from chainer_acvae.auditing.features import raw_features
 from chainer_acvae.auditing.rows import Pair
-from chainer_acvae.auditing.whole import audit_rows, bounded
+from chainer_acvae.auditing.whole import Options, audit_rows, bounded
 from chainer_acvae.core import AcvaeError, Config, storage
 from chainer_acvae.core.python_words import python_errors, warn_of
 from chainer_acvae.data import Dataset
@@ -20,9 +20,10 @@ from chainer_acvae.data.readers.table import Table
 
 
 def audit_columns(
-    dataset: Dataset, is_code: Callable[[str], bool], seed: int, progress: Progress
+    dataset: Dataset, is_code: Callable[[str], bool], options: Options
 ) -> dict[str, Any]:
     """The features that are not codes are the raw ones."""
+    seed = options.seed
     dataset, codes, descriptions = bounded(dataset, seed), {}, DESCRIPTIONS | {"sampled": "codes"}
     schema, x = dataset.schema, Pair(dataset.train.x, dataset.test.x)
     chosen = np.array([is_code(column.name) for column in schema.stored_features], bool)
@@ -36,7 +37,7 @@ def audit_columns(
             codes[kind] = Pair(*map(layout.expand, rows))
         elif columns:
             codes[kind], descriptions[kind] = raw_features(rows, layout, seed)
-    found = audit_rows(codes, descriptions, dataset, seed, progress)
+    found = audit_rows(codes, descriptions, dataset, options)
     about = {"format_version": storage.FORMAT_VERSION, "weights_sha256": None, "method": None}
     return {**about, "seed": seed, "held_out": "test", **found, "predictor": None}
 
@@ -49,13 +50,17 @@ def audit(
     *,
     raw: Any = None,
     held_out: Any = None,
+    split_by: Any = None,
     kinds: dict[str, str] | None = None,
     seed: int = 0,
+    quick: bool = False,
 ) -> dict[str, Any]:
     """What new adversaries learn from any `codes`, as the content of audit.json.
 
     `nuisance` has a value for each row, or is a DataFrame of several. `raw` are the features
     that the codes came from. `held_out` is a mask of the rows to score on; by default a fifth.
+    `split_by` has each row's subject, where one has several rows. `quick` leaves out the patient
+    adversaries.
     """
     rows = len(Arrays.of("codes", codes, {}).x)
     named = (
@@ -68,6 +73,9 @@ def audit(
     if target is not None:
         config = config.replace(target=_name(target, "target"))
         named[config.target] = target
+    if split_by is not None:
+        config = config.replace(split_by=_name(split_by, "split_by"))
+        named[config.split_by] = split_by
     columns = [(str(name), as_vector(str(name), values, rows)) for name, values in named.items()]
     numbers = _columns("codes", codes, rows, {})
     columns += [*numbers, *([] if raw is None else _columns("raw", raw, rows, named))]
@@ -89,7 +97,7 @@ def audit(
             raise AcvaeError("held_out must be True or False for each row")
         dataset = tables.load(table(~mask), table(mask), config)
     warn_of(dataset.notes)
-    return audit_columns(dataset, dict(numbers).__contains__, seed, iter)
+    return audit_columns(dataset, dict(numbers).__contains__, Options(seed, quick))
 
 
 def _name(values: Any, default: str) -> str:

@@ -8,18 +8,23 @@ import numpy as np
 
 from chainer_acvae.auditing.adversaries import EXTRA_TREES, FEW, TREES, outputs_of, scores_of
 from chainer_acvae.auditing.attack import Progress
-from chainer_acvae.auditing.rows import Labels, Pair, majority_share
+from chainer_acvae.auditing.rows import Exposure, Labels, Pair, majority_share
 from chainer_acvae.auditing.scores import of_a_target
 from chainer_acvae.data import Column
 
 
 def kept(
-    codes: Mapping[str, Pair], y: Pair, target: Column, seed: int, progress: Progress
+    codes: Mapping[str, Pair],
+    y: Pair,
+    target: Column,
+    seed: int,
+    progress: Progress,
+    subjects: Pair | None = None,
 ) -> dict[str, Any] | None:
     """On each kind of code, the test scores of the probe that did best on the validation rows."""
     if not (np.ptp(y.train) and np.ptp(y.test)):
         return None
-    labels = Labels(y, target.continuous, target.name, seed)
+    labels = Labels(y, target.continuous, target.name, seed, subjects)
     best: dict[str, tuple[float, dict[str, Any]]] = {}
     for kind, probe in progress([(kind, probe) for kind in codes for probe in FEW]):
         task = labels.task(codes[kind])
@@ -30,7 +35,7 @@ def kept(
         else:
             merit = -np.square(held[:, 0] - task.validation_c).mean()
         if kind not in best or merit > best[kind][0]:
-            scores = of_a_target(scores_of(test, labels.test))
+            scores = of_a_target(scores_of(test, labels))
             best[kind] = merit, {"codes": kind, **probe._asdict(), **scores}
     return {
         "target": target.name,
@@ -39,10 +44,10 @@ def kept(
     }
 
 
-def floor(y: Pair, target: Column, c: Pair, nuisance: Column, seed: int) -> dict[str, Any]:
-    """Codes that keep all of the target leak at least this."""
-    labels = Labels(c, nuisance.continuous, nuisance.name, seed)
-    task = labels.task(Pair(y.train[:, None], y.test[:, None]))
+def floor(exposure: Exposure, target: Column, seed: int) -> dict[str, Any]:
+    """Codes that keep all of the target leak at least this. `exposure` has it as "target"."""
+    labels = exposure.labels(seed)
+    task = labels.task(Pair(*(y[:, None] for y in exposure.codes["target"])))
     # On a column of category numbers, extra trees come to the table of frequencies.
     outputs = outputs_of(TREES if target.continuous else EXTRA_TREES, task, seed)
-    return {"target": target.name, **scores_of(outputs, labels.test)}
+    return {"target": target.name, **scores_of(outputs, labels)}

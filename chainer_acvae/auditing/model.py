@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from chainer_acvae.auditing.attack import DESCRIPTIONS, Progress
+from chainer_acvae.auditing.attack import DESCRIPTIONS
 from chainer_acvae.auditing.features import raw_features
 from chainer_acvae.auditing.rows import Pair, majority_share
 from chainer_acvae.auditing.scores import predictor_scores, quartile_groups
-from chainer_acvae.auditing.whole import audit_rows, bounded
+from chainer_acvae.auditing.whole import Options, audit_rows, bounded
 from chainer_acvae.core import AcvaeError, storage
 from chainer_acvae.data import Dataset, Split
 from chainer_acvae.inference.model import Model
@@ -16,8 +16,8 @@ from chainer_acvae.nn import weights_sha256
 from chainer_acvae.training.cautions import collapsed
 
 
-def audit_model(model: Model, dataset: Dataset, seed: int, progress: Progress) -> dict[str, Any]:
-    method, dataset = model.method, bounded(dataset, seed)
+def audit_model(model: Model, dataset: Dataset, options: Options) -> dict[str, Any]:
+    method, dataset = model.method, bounded(dataset, seed := options.seed)
     train, test = dataset.train, dataset.test
     training_noise, test_noise = 2 * seed, 2 * seed + 1
     codes = {
@@ -29,10 +29,13 @@ def audit_model(model: Model, dataset: Dataset, seed: int, progress: Progress) -
     }
     raw, raw_description = raw_features(Pair(train.x, test.x), method.layouts.x, seed)
     descriptions = DESCRIPTIONS | {"raw": raw_description}
-    if not model.has_noise:
+    posteriors = None
+    if model.has_noise:
+        posteriors = Pair(model.posteriors(train.x, train.s), model.posteriors(test.x, test.s))
+    else:
         descriptions["sampled"] = "deterministic codes"
     cautions = list(collapsed(model, train))
-    found = audit_rows(codes | {"raw": raw}, descriptions, dataset, seed, progress, cautions)
+    found = audit_rows(codes | {"raw": raw}, descriptions, dataset, options, posteriors, cautions)
     return {
         "format_version": storage.FORMAT_VERSION,
         "weights_sha256": weights_sha256(model.weights()),
@@ -57,7 +60,7 @@ def _predictor(model: Model, test: Split, codes: dict[str, Pair]) -> dict[str, A
         "target": model.schema.target.name,
         "majority_share": None if continuous else majority_share(y),
         "results": [
-            {"codes": kind, **predictor_scores(values, y, groups, continuous)}
+            {"codes": kind, **predictor_scores(values, y, groups, continuous, test.subjects)}
             for kind, values in outputs.items()
         ],
     }

@@ -7,26 +7,22 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
-from chainer_acvae.auditing.adversaries import Adversary, outputs_of, scores_of
+from chainer_acvae.auditing.adversaries import Adversary, attack, scores_of
 from chainer_acvae.auditing.features import raw_features
-from chainer_acvae.auditing.rows import (
-    Labels,
-    Pair,
-    check_nuisance,
-    majority_share,
-    meeting_new_groups,
-)
+from chainer_acvae.auditing.rows import Exposure, Pair, check_nuisance, majority_share, subjects_of
 from chainer_acvae.auditing.scores import Scores, Z
 from chainer_acvae.core import stream
-from chainer_acvae.data import Column, Dataset
+from chainer_acvae.data import Dataset
+from chainer_acvae.inference.posteriors import Posteriors
 
 RANDOM_FEATURES, PENALTIES = 300, (0.3, 10.0, 300.0)
 TREES, TREE_ROWS, TREE_CELLS = 30, 3_000, 60_000
 DOMINANT = 0.85  # beside so common a class, accuracy hardly sees the others
 LEAST_DRAWS = 1_000  # of held-out codes, so that the noise adds little to the rows' own chance
+EFFORT = 0.3  # of the patient adversary's most steps, as a choice may need several
 
 
-class Standing(NamedTuple):
+class LeakAndKept(NamedTuple):
     """Each figure with its standard error."""
 
     leak: float
@@ -36,7 +32,7 @@ class Standing(NamedTuple):
 
 
 class Judge:
-    """Learns from codes of a data set's training rows, and scores on codes of `asked`.
+    """Learns from codes of a data set's training rows, and scores on those of its held-out rows.
 
     The leak is the worst AUC over the nuisances. What is kept is the accuracy or R² for the
     target or, if there is none, R² for the features.
@@ -45,37 +41,55 @@ class Judge:
     def __init__(self, dataset: Dataset, seed: int) -> None:
         schema, train, held = dataset.schema, dataset.train, dataset.test
         self.seed, self.repeats = seed, -(-LEAST_DRAWS // len(held))
-        self.order = np.tile(np.arange(len(held)), self.repeats)
-        self.asked = held[self.order]
+        self._order = np.tile(np.arange(len(held)), self.repeats)
+        self._subjects = subjects_of(dataset)
         pairs = map(Pair, train.s.T, held.s.T)
         self._nuisances = list(zip(schema.stored_nuisances, pairs, strict=True))
         for column, values in self._nuisances:
             check_nuisance(values, column.continuous, column.name, "validation")
         if schema.target and train.y is not None and held.y is not None:
             self._classes = len(schema.target.categories)
-            self._signal = Pair(_wanted(train.y[:, 0], self._classes), held.y[self.order])
+            self._signal = Pair(_wanted(train.y[:, 0], self._classes), held.y[self._order])
             self.balanced = bool(self._classes) and majority_share(train.y) > DOMINANT
             score = "balanced " * self.balanced + "accuracy" if self._classes else "R²"
             self.kept_name = f"{score} for {schema.target.name}"
         else:
             raw = raw_features(Pair(train.x, held.x), schema.layouts.x, seed)[0]
-            self._classes, self._signal = 0, Pair(raw.train, raw.test[self.order])
+            self._classes, self._signal = 0, Pair(raw.train, raw.test[self._order])
             self.balanced, self.kept_name = False, "R² for the features"
-        blind = np.tile(self._signal.train.mean(axis=0), (len(self.order), 1))
+        blind = np.tile(self._signal.train.mean(axis=0), (len(self._order), 1))
         self.guessing = self._kept(blind)[0]  # what codes that say nothing keep
 
-    def __call__(self, codes: Pair, also: Sequence[Adversary] = ()) -> Standing:
-        """The quick probes miss faint leaks. `also` are some of the audit's own adversaries."""
+    def __call__(self, rows: Pair, also: Sequence[Adversary] = ()) -> LeakAndKept:
+        """`rows` are codes, or posteriors to draw them from.
+
+        The quick probes miss faint leaks. `also` are some of the audit's own adversaries.
+        """
+        posteriors, codes = None, self._repeated(rows)
+        if isinstance(rows.train, Posteriors):
+            rng = stream(self.seed, "aligned codes")
+            posteriors, codes = rows, Pair(*(part.sample(rng) for part in codes))
         probes, leaks = Probes(codes.train, self.seed), []
         for column, values in self._nuisances:
-            rows, c, repeats = codes, Pair(values.train, values.test[self.order]), self.repeats
-            if column.is_new(c.test):  # one draw, or an adversary would meet a row's others
-                divide, repeats = meeting_new_groups(values, self.seed), 1
-                rows, c = divide(Pair(codes.train, codes.test[: len(values.test)])), divide(values)
-            own = probes if rows is codes else Probes(rows.train, self.seed)
-            leaks.append(worst_leak(own, rows, c, column, also, repeats))
+            about = column.continuous, column.name
+            if column.is_new(values.test):  # one draw, or an adversary would meet a row's others
+                once = {"sampled": Pair(codes.train, codes.test[: len(values.test)])}
+                seen = Exposure(values, once, posteriors, self._subjects, *about)
+                seen, repeats = seen.meeting_new_groups(self.seed), 1
+                own = Probes(seen.codes["sampled"].train, self.seed)
+            else:
+                subjects = self._subjects and self._repeated(self._subjects)
+                drawn_from = posteriors and self._repeated(posteriors)
+                seen = Exposure(
+                    self._repeated(values), {"sampled": codes}, drawn_from, subjects, *about
+                )
+                own, repeats = probes, 1 if subjects else self.repeats
+            leaks.append(worst_leak(own, seen, also, repeats))
         kept = max(map(self._kept, probes.guesses(self._signal.train, codes.test)))
-        return Standing(*max(leaks), *kept)
+        return LeakAndKept(*max(leaks), *kept)
+
+    def _repeated(self, rows: Pair) -> Pair:
+        return Pair(rows.train, rows.test[self._order])
 
     def _kept(self, guess: np.ndarray) -> tuple[float, float]:
         truth = self._signal.test
@@ -129,13 +143,14 @@ class Probes:
 
 
 def worst_leak(
-    probes: Probes, codes: Pair, c: Pair, column: Column, also: Sequence[Adversary], repeats: int
+    probes: Probes, rows: Exposure, also: Sequence[Adversary], repeats: int
 ) -> tuple[float, float]:
     """With its standard error, if the test rows are each there `repeats` times."""
-    labels = Labels(c, column.continuous, column.name, probes.seed)
-    outputs = probes.guesses(_wanted(labels.known, labels.classes), codes.test)
-    outputs += [outputs_of(adversary, labels.task(codes), probes.seed) for adversary in also]
-    leak, error = max(as_auc(scores_of(each.astype(float), labels.test)) for each in outputs)
+    labels = rows.labels(probes.seed)
+    guesses = probes.guesses(_wanted(labels.known, labels.classes), rows.codes["sampled"].test)
+    scores = [scores_of(each.astype(float), labels) for each in guesses]
+    scores += filter(None, (attack(each, rows, "sampled", probes.seed, EFFORT) for each in also))
+    leak, error = max(map(as_auc, scores))
     return leak, error * math.sqrt(repeats)
 
 

@@ -6,66 +6,87 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-Z = float(stats.norm.ppf(0.975))
+from chainer_acvae.auditing.subjects import Subjects, Z
+
 # Mixed into the probabilities, so that one confident mistake costs a finite number of nats.
 UNIFORM_SHARE = 1e-6
 
 Scores = dict[str, Any]
 
 
-def classification_scores(logits: np.ndarray, c: np.ndarray) -> Scores:
+def classification_scores(
+    logits: np.ndarray, c: np.ndarray, subjects: np.ndarray | None = None
+) -> Scores:
     """Balanced accuracy and one-against-the-rest AUC are means over the categories in `c`."""
     present, group, counts = np.unique(c, return_inverse=True, return_counts=True)
     rows, hits = len(c), logits.argmax(axis=1) == c
     recalls = np.bincount(group, hits) / counts
-    recall_variance = (recalls * (1 - recalls) / counts).sum() / len(present) ** 2
     log_q = special.log_softmax(logits, axis=1)
     # Log odds keep their order where probabilities round to 1.
     evidence = logits - logits[:, ::-1] if logits.shape[1] == 2 else log_q
-    auc, auc_variance, auc_p = _auc(evidence[:, present], group, counts)
-    if auc_variance:  # near 1, DeLong's estimate vanishes; this is the least it is at chance
-        auc_variance = max(auc_variance, auc * (1 - auc) / (3 * rows))
-
+    auc, by_row, terms, auc_p = _auc(evidence[:, present], group, counts)
     q = (1 - UNIFORM_SHARE) * np.exp(log_q[np.arange(rows), c]) + UNIFORM_SHARE / logits.shape[1]
     gains = np.log(q * rows / counts[group])  # their mean is H(c) − cross-entropy
+
+    # Near 1, DeLong's estimate vanishes. So AUC is held to be no surer than a share of thrice the
+    # rows, as it is at chance; or of one group's subjects, as it is at worst.
+    units, fewest, surest, log_ratio = rows, counts.min(), 3 * rows, gains.sum()
+    if whose := None if subjects is None else Subjects(subjects, c):
+        units, fewest = whose.count, whose.in_smallest(group)
+        surest = fewest if whose.each_has_one_value else surest
+        auc_p, log_ratio = max(auc_p, whose.p_value(terms)), whose.log_ratio(np.log(q), group)
+    accuracy_variance = _variance((hits - hits.mean()) / rows, whose)
+    recall_variance = _variance((hits - recalls[group]) / counts[group] / len(present), whose)
+    if auc_variance := _variance(by_row, whose):
+        auc_variance = max(auc_variance, auc * (1 - auc) / surest)
     # The likelihood ratio against the best guess that ignores the codes exceeds 1/p with
     # probability p at most. It sees one exposed category among many, which mean AUC dilutes.
-    ratio_p = math.exp(-max(gains.sum(), 0))
+    ratio_p = math.exp(-max(log_ratio, 0))
     return {
-        **_share("accuracy", hits.mean(), hits.var() / rows, rows),
-        **_share("balanced_accuracy", recalls.mean(), recall_variance, counts.min()),
-        **_share("auc", auc, auc_variance, counts.min()),
-        **_score("mutual_information", gains.mean(), *_normal_interval(gains.mean(), gains)),
+        **_share("accuracy", hits.mean(), accuracy_variance, units),
+        **_share("balanced_accuracy", recalls.mean(), recall_variance, fewest),
+        **_share("auc", auc, auc_variance, fewest),
+        **_score("mutual_information", gains.mean(), *_interval(gains.mean(), gains, whose)),
         "p_value": min(1.0, 2 * min(auc_p, ratio_p)),
     }
 
 
-def regression_scores(predicted: np.ndarray, c: np.ndarray) -> Scores:
+def regression_scores(
+    predicted: np.ndarray, c: np.ndarray, subjects: np.ndarray | None = None
+) -> Scores:
+    whose = None if subjects is None else Subjects(subjects, c)
     errors, spreads = (predicted - c) ** 2, (c - c.mean()) ** 2
     unexplained = errors.mean() / spreads.mean()
-    low, high = _normal_interval(1 - unexplained, (errors - unexplained * spreads) / spreads.mean())
+    low, high = _interval(1 - unexplained, (errors - unexplained * spreads) / spreads.mean(), whose)
     r2 = np.array([1 - unexplained, low, min(high, 1)])
     # Ranks are bounded, which keeps the normal approximation sound if c has heavy tails.
     ranks = stats.rankdata(predicted)
     correlation = np.corrcoef(ranks, c)[0, 1] if np.ptp(ranks) else -math.inf
+    p_value = float(stats.norm.sf(correlation * math.sqrt(len(c) - 1)))
+    if whose:
+        p_value = max(p_value, whose.p_value((ranks - ranks.mean()) * (c - c.mean())))
     return {
         **_score("r2", *r2),
         **_score("mutual_information", *(-0.5 * np.log(np.maximum(1 - r2, 1e-12)))),
-        "p_value": float(stats.norm.sf(correlation * math.sqrt(len(c) - 1))),
+        "p_value": p_value,
     }
 
 
 def predictor_scores(
-    outputs: np.ndarray, y: np.ndarray, groups: np.ndarray, continuous: bool
+    outputs: np.ndarray,
+    y: np.ndarray,
+    groups: np.ndarray,
+    continuous: bool,
+    subjects: np.ndarray | None = None,
 ) -> dict[str, Any]:
     """`outputs` holds logits, or for a `continuous` target its means in the first column."""
     outputs, varies = outputs.astype(float), y.min() < y.max()
     if continuous:
         predicted = outputs[:, :1]
-        scores = regression_scores(outputs[:, 0], y.astype(float)) if varies else {}
+        scores = regression_scores(outputs[:, 0], y.astype(float), subjects) if varies else {}
     else:
         predicted = outputs.argmax(axis=1)[:, None] == np.arange(outputs.shape[1])
-        scores = classification_scores(outputs, y.astype(int)) if varies else {}
+        scores = classification_scores(outputs, y.astype(int), subjects) if varies else {}
     return of_a_target(scores) | {"parity_gap": parity_gap(predicted, groups)}
 
 
@@ -88,8 +109,11 @@ def parity_gap(predicted: np.ndarray, groups: np.ndarray) -> float:
     return float(np.ptp(means, axis=0).max())
 
 
-def _auc(evidence: np.ndarray, group: np.ndarray, counts: np.ndarray) -> tuple[float, float, float]:
-    """Mean AUC, DeLong's variance of it, and its p-value under shuffled labels."""
+def _auc(
+    evidence: np.ndarray, group: np.ndarray, counts: np.ndarray
+) -> tuple[float, np.ndarray, np.ndarray, float]:
+    """Mean AUC; each row's influence on it, after DeLong; each row's term in its excess over ½;
+    and its p-value under shuffled labels."""
     rows, classes = evidence.shape
     ranks = stats.rankdata(evidence, axis=0)
     aucs, influence = np.zeros(classes), np.zeros(rows)
@@ -105,7 +129,11 @@ def _auc(evidence: np.ndarray, group: np.ndarray, counts: np.ndarray) -> tuple[f
     terms -= (terms @ counts / rows)[:, None]
     spread = math.sqrt((terms**2 @ counts).sum() / (rows - 1))
     p_value = float(stats.norm.sf((aucs.mean() - 0.5) / spread)) if spread else 1.0
-    return float(aucs.mean()), float(influence @ influence) / classes**2, p_value
+    return float(aucs.mean()), influence / classes, terms[np.arange(rows), group], p_value
+
+
+def _variance(influence: np.ndarray, subjects: Subjects | None) -> float:
+    return max(float(influence @ influence), subjects.variance(influence) if subjects else 0)
 
 
 def _share(name: str, share: float, variance: float, rows: int) -> Scores:
@@ -118,8 +146,10 @@ def _share(name: str, share: float, variance: float, rows: int) -> Scores:
     return _score(name, share, np.clip(middle - half, 0, share), np.clip(middle + half, share, 1))
 
 
-def _normal_interval(value: float, influence: np.ndarray) -> tuple[float, float]:
-    half = Z * float(influence.std(ddof=1)) / math.sqrt(len(influence))
+def _interval(value: float, parts: np.ndarray, subjects: Subjects | None) -> tuple[float, float]:
+    """For a score that varies as the mean of `parts` does."""
+    influence = (parts - parts.mean()) / math.sqrt(len(parts) * (len(parts) - 1))
+    half = Z * math.sqrt(_variance(influence, subjects))
     return value - half, value + half
 
 

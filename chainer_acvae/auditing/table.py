@@ -46,12 +46,28 @@ def _leak(audit: Mapping[str, Any], held_out: str) -> list[str]:
     ]
     if audit["nuisance"].get("new_groups"):
         lines.append(f"Some groups are new, so those include half of the {held_out} rows.")
+    if subjects := audit.get("test_subjects"):
+        lines.append(f"Intervals and p-values count the {subjects:,} subjects of those rows.")
     if audit["majority_share"] is not None:
         lines.append(f"The majority share is {audit['majority_share']:.3f}; guessing has AUC 0.5.")
     for codes, description in audit["codes"].items():
         results = [result for result in audit["results"] if result["codes"] == codes]
         labels = [f"{result['protocol']:<6} {adversary_name(result)}" for result in results]
         lines += ["", f"On {description}:", *_block(labels, results)]
+        for result in (result for result in results if result.get("still_gaining")):
+            steps = f"{result['steps']:,} steps"
+            lines.append(f"  The {adversary_name(result)} still gained a little at its {steps}.")
+    if bound := audit.get("bound"):
+        lines += [
+            "",
+            f"The best possible AUC on sampled codes is at most {bound['auc']:.3f}, with 95% "
+            "confidence.",
+            f"Its estimate is {bound['estimate']:.3f}, where shuffled groups give "
+            f"{bound['shuffled']:.3f}.",
+            "That assumes independent rows that no choice has seen, and one secret draw for each.",
+        ]
+    elif cause := audit.get("no_bound_because"):
+        lines += ["", f"There is no bound on the best possible adversary, as {cause}."]
     if floor := audit.get("floor"):
         lines += ["", "The floor, from the target alone:", *_block([floor["target"]], [floor])]
     return lines

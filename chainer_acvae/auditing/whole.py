@@ -1,20 +1,30 @@
 """An audit of any codes of a data set's rows: each nuisance, the target, and the t-SNE."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from chainer_acvae.auditing.attack import Progress, audit_codes
+from chainer_acvae.auditing.bound import bound, obstacle
 from chainer_acvae.auditing.features import tsne_points
 from chainer_acvae.auditing.kept import floor, kept
-from chainer_acvae.auditing.rows import Pair, meeting_new_groups
+from chainer_acvae.auditing.rows import Exposure, Pair, subjects_of
 from chainer_acvae.auditing.verdict import closing
 from chainer_acvae.core import stream
 from chainer_acvae.data import Column, Dataset, Split
 
 MAX_TRAINING_ROWS, MAX_TEST_ROWS, TSNE_ROWS = 60_000, 20_000, 1_000
+FEW_ROWS = 5  # of a group; with fewer, even a plain leak of it passes for chance
+
+
+@dataclass(frozen=True)
+class Options:
+    seed: int = 0
+    quick: bool = False  # without the patient adversaries
+    progress: Progress = iter
 
 
 def bounded(dataset: Dataset, seed: int) -> Dataset:
@@ -24,37 +34,50 @@ def bounded(dataset: Dataset, seed: int) -> Dataset:
         return split[np.sort(stream(seed, "audit rows").choice(len(split), rows, replace=False))]
 
     train, test = at_most(dataset.train, MAX_TRAINING_ROWS), at_most(dataset.test, MAX_TEST_ROWS)
-    return Dataset(dataset.schema, train, test)
+    return replace(dataset, train=train, test=test)
 
 
 def audit_rows(
     codes: Mapping[str, Pair],
     descriptions: Mapping[str, str],
     dataset: Dataset,
-    seed: int,
-    progress: Progress,
+    options: Options,
+    posteriors: Pair | None = None,
     cautions: Sequence[str] = (),
 ) -> dict[str, Any]:
     """`codes` has "sampled", and perhaps "mean" and "raw"."""
     schema, train, test, target = dataset.schema, dataset.train, dataset.test, dataset.schema.target
     y = None if train.y is None or test.y is None else Pair(train.y[:, 0], test.y[:, 0])
     values = dict(zip(schema.stored_nuisances, map(Pair, train.s.T, test.s.T), strict=True))
+    seed, subjects = options.seed, subjects_of(dataset)
 
     def leak(column: Column) -> dict[str, Any]:
         c = values[column]
-        new_groups = column.is_new(c.test)
-        divide = meeting_new_groups(c, seed) if new_groups else lambda rows: rows
+        known = {**codes, "target": y} if y else dict(codes)
+        rows = whole = Exposure(c, known, posteriors, subjects, column.continuous, column.name)
+        if column.is_new(c.test):
+            rows = whole.meeting_new_groups(seed)
         found = audit_codes(
-            {kind: divide(pair) for kind, pair in codes.items()},
-            divide(c),
+            {kind: rows.codes[kind] for kind in codes},
+            rows.c,
+            posteriors=rows.posteriors,
+            subjects=rows.subjects,
             continuous=column.continuous,
             name=column.name,
             descriptions=descriptions,
-            seed=seed,
-            progress=progress,
+            **vars(options),
         )
-        found["nuisance"] |= {"categories": list(column.categories), "new_groups": new_groups}
-        return found | {"floor": target and y and floor(divide(y), target, divide(c), column, seed)}
+        found["nuisance"] |= {
+            "categories": list(column.categories),
+            "new_groups": rows is not whole,
+        }
+        found["nuisance"] |= _thin_groups(
+            column, c, rows.c, dataset.new_groups.get(column.name, ())
+        )
+        why_not = obstacle(posteriors and posteriors.test, column, c.test)
+        proven = posteriors and not why_not and bound(posteriors.test, c.test, test.subjects, seed)
+        found |= {"bound": proven._asdict() if proven else None, "no_bound_because": why_not}
+        return found | {"floor": target and y and floor(rows, target, seed)}
 
     def colouring(column: Column, pair: Pair) -> dict[str, Any]:
         about = {"name": column.name, "continuous": column.continuous}
@@ -68,7 +91,7 @@ def audit_rows(
         audit, *others = map(leak, schema.nuisances)
         audit |= {
             "other_nuisances": others,
-            "kept": target and y and kept(codes, y, target, seed, progress),
+            "kept": target and y and kept(codes, y, target, seed, options.progress, subjects),
         }
         first, *rest = (colouring(column, values[column]) for column in schema.nuisances)
         audit["tsne"] = {
@@ -78,4 +101,15 @@ def audit_rows(
             "c": first["c"],
             "others": rest + ([colouring(target, y)] if target and y else []),
         }
-    return audit | {"verdict": closing(audit, cautions)}
+    return audit | {"verdict": "\n".join([*dataset.split_warnings, closing(audit, cautions)])}
+
+
+def _thin_groups(column: Column, c: Pair, used: Pair, new: Sequence[str]) -> dict[str, list[str]]:
+    """A group is tested if adversaries both learnt from rows of it and were scored on some."""
+    names = [*column.categories, *new]
+    present = np.unique(np.concatenate(c)).astype(int).tolist() if names else []
+    rows = {names[n]: min((part == n).sum() for part in used) for n in present}
+    return {
+        "untested": [name for name, count in rows.items() if not count],
+        "barely_tested": [name for name, count in rows.items() if 0 < count < FEW_ROWS],
+    }

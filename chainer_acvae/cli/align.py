@@ -36,10 +36,10 @@ def align(arguments: argparse.Namespace) -> None:
     options = arguments.map, arguments.blur, arguments.seed, arguments.device
     aligned = align_run(arguments.run, arguments.out, *options, bar)
     print("\nOn training rows that the maps were not fitted to:")
-    print(f"  {'map':<9}{'leak (AUC)':<16}{aligned.kept_name}")
-    for name, it in aligned.standings.items():
+    print(f"  {'map':<10}{'leak (AUC)':<16}{aligned.kept_name}")
+    for name, it in aligned.scores.items():
         figures = f"{it.leak:.3f} ± {it.leak_error:.3f}   {it.kept:.3f} ± {it.kept_error:.3f}"
-        print(f"  {name:<9}{figures}{'   chosen' * (name == aligned.kind)}")
+        print(f"  {name:<10}{figures}{'   chosen' * (name == aligned.kind)}")
     print("", *aligned.notes, sep="\n")
     needs = " Encoding needs the nuisance." * aligned.model.encoding_takes_s
     print(f"Wrote {arguments.out / 'model.h5'}.{needs} `acvae audit` says what still leaks.")

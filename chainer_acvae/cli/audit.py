@@ -10,7 +10,7 @@ from chainer_acvae.cli.common import Commands, add_command, add_run_arguments, s
 from chainer_acvae.cli.train import FORMS, GROUPS
 from chainer_acvae.core import READING, AcvaeError, Config, flag
 
-OF_A_FILE = ("nuisance", "target", "ignore", "kinds", "missing", "test_data", "split_by", *READING)
+OF_A_FILE = ("nuisance", "target", "ignore", "kinds", "missing", "split_by", *READING)
 
 
 def add_commands(commands: Commands) -> None:
@@ -18,6 +18,10 @@ def add_commands(commands: Commands) -> None:
     add_run_arguments(parser)
     parser.add_argument("--seed", type=seed, default=0, help="other noise and rows (default: 0)")
     parser.add_argument("-o", "--out", type=Path, help="a folder for the results (default: RUN)")
+    meaning = "score on this file's rows, which no choice may have seen"
+    parser.add_argument("--test-data", metavar="FILE", help=meaning)
+    meaning = "leave out the patient adversaries, and so miss what takes long to learn"
+    parser.add_argument("--quick", action="store_true", help=meaning)
     group = parser.add_argument_group("where RUN is a file of codes, from any tool")
     meaning = "their columns, such as 'z*', where the file also has the raw features"
     group.add_argument("--codes", action="append", default=[], metavar="COLUMNS", help=meaning)
@@ -29,24 +33,26 @@ def audit(arguments: argparse.Namespace) -> None:
     """Train new adversaries on a model's codes, or a file's: what leaks, and what is kept?"""
     # scikit-learn and Matplotlib would delay every other command.
     from chainer_acvae.auditing.table import table
+    from chainer_acvae.auditing.whole import Options
     from chainer_acvae.experiments import auditing
 
     bar = functools.partial(tqdm, unit=" adversaries", disable=None, leave=False)
     given = {name: value for name in OF_A_FILE if (value := getattr(arguments, name))}
+    run, out, fresh = arguments.run, arguments.out, arguments.test_data
+    options, device = Options(arguments.seed, arguments.quick, bar), arguments.device
     if "nuisance" in given:
-        config = Config(data=arguments.run, cond="partial", seed=arguments.seed, **given)
-        found = auditing.audit_file(config, arguments.codes, arguments.out, print, bar)
+        config = Config(data=run, test_data=fresh, cond="partial", seed=arguments.seed, **given)
+        found, fresh = auditing.audit_file(config, arguments.codes, out, options, print), None
     elif (
-        given
+        given.keys() - set(READING if fresh else ())
         or arguments.codes
-        or Path(arguments.run).suffix in (".csv", ".tsv", ".parquet", ".npz")
+        or Path(run).suffix in (".csv", ".tsv", ".parquet", ".npz")
     ):
         raise AcvaeError("to audit a file of codes, name its --nuisance; a run knows its own data")
+    elif fresh:
+        found = auditing.audit_fresh_rows(run, Path(fresh), given, out, options, device, print)
     else:
-        found = auditing.audit_run(
-            arguments.run, arguments.out, seed=arguments.seed, device=arguments.device, progress=bar
-        )
+        found = auditing.audit_run(run, out, options, device)
     print(table(found), end="\n\n")
-    folder = auditing.audit_folder(arguments.run, arguments.out)
-    print(f"In {folder}: {', '.join(auditing.FILES)}\n")
+    print(f"In {auditing.audit_folder(run, out, fresh)}: {', '.join(auditing.FILES)}\n")
     print(found["verdict"])

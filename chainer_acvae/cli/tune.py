@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from chainer_acvae.tuning.search import Outcome
 
 DATA = [name for name in GROUPS["data"] if name != "validation"]
-SEARCH = "out", "max_leak", "steps", "blind", "workers", "scheduler"
+SEARCH = "out", "max_leak", "steps", "blind", "workers", "scheduler", "certified"
 MOST_ROWS = 12
 
 
@@ -31,6 +31,8 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--steps", type=int, default=STEPS, metavar="N", help=meaning)
     meaning = "try only models that can encode a row without its nuisance"
     parser.add_argument("--blind", action="store_true", help=meaning)
+    meaning = "hold the 95%% bound on every adversary to the limit, not just those that are tried"
+    parser.add_argument("--certified", action="store_true", help=meaning)
     parser.add_argument("--seed", type=seed, help="of the splits and the trials (default: 0)")
     parser.add_argument("--device", help="cpu (default), auto, or a GPU's number")
     add_worker_flags(parser)
@@ -43,7 +45,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def tune(arguments: argparse.Namespace) -> int:
-    """Find the codes that keep most within a limit on the leak. Exits with 1 if none meets it."""
+    """Find the codes that keep most within a limit on the leak. Exits with 1 if it is missed."""
     from chainer_acvae.experiments import tuning  # scikit-learn is slow to import
 
     given = {name: getattr(arguments, name) for name in (*DATA, "seed", "device")}
@@ -52,30 +54,31 @@ def tune(arguments: argparse.Namespace) -> int:
         note=functools.partial(print, flush=True),
         progress=functools.partial(tqdm, unit=" adversaries", disable=None, leave=False),
     )
-    model, outcome, audit, warnings = tuner.tune({k: v for k, v in given.items() if v is not None})
-    print("", *_table(outcome), "", sep="\n")
-    print(
-        f"On the test rows, sampled codes leak with AUC {tuning.audited_leak(audit):.3f} at most."
-    )
-    print(audit["verdict"], end="\n\n")
-    needs = " Encoding needs the nuisance." * model.encoding_takes_s
+    tuned = tuner.tune({name: value for name, value in given.items() if value is not None})
+    needs = " Encoding needs the nuisance." * tuned.model.encoding_takes_s
+    print("", *_table(tuned.outcome), "", sep="\n")
     print(f"In {arguments.out}: model.h5, {tuning.PLOT}, tune.json and the audit's files.{needs}")
-    print(*(warning + "\n" for warning in warnings), sep="", end="")
-    return 0 if outcome.met else 1
+    if target := tuned.model.schema.target:
+        print(f"Codes that are tuned for {target.name} keep little else.")
+    print("Encode each row once: several releases of one row add up to a larger leak.\n")
+    print(tuned.audit["verdict"], *tuned.warnings, sep="\n")
+    leak, verb = tuning.audited_leak(tuned.audit), "met" if tuned.met else "missed"
+    print(f"The limit is {verb}. The highest AUC found on the test rows is {leak:.3f}.")
+    return 0 if tuned.met else 1
 
 
 def _table(outcome: "Outcome") -> list[str]:
     """The candidates that no other beats on both counts, then the baselines."""
     front: list = []
-    for each in sorted(outcome.candidates, key=lambda candidate: candidate.standing.leak):
-        if not front or each.standing.kept > front[-1].standing.kept:
+    for each in sorted(outcome.candidates, key=lambda candidate: candidate.scores.leak):
+        if not front or each.scores.kept > front[-1].scores.kept:
             front.append(each)
     shown = {outcome.chosen, *front[:: 1 + len(front) // MOST_ROWS]}
     rows = [
-        (each.standing, f"{each}{'   <- chosen' * (each is outcome.chosen)}")
-        for each in sorted(shown, key=lambda candidate: candidate.standing)
+        (each.scores, f"{each}{'   <- chosen' * (each is outcome.chosen)}")
+        for each in sorted(shown, key=lambda candidate: candidate.scores)
     ]
-    rows += [(standing, f"baseline: {name}") for name, standing in outcome.baselines.items()]
+    rows += [(scores, f"baseline: {name}") for name, scores in outcome.baselines.items()]
     title = f"The best trades on the validation rows. Leak is AUC; kept is {outcome.kept_name}."
     return [
         title,

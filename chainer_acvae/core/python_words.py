@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from chainer_acvae.core.config import CHOICES, SETTINGS, flag
 from chainer_acvae.core.errors import AcvaeError
 
-OPTIONS = "out", "resume", "to", "map", "blur", "max_leak", "steps", "blind", "workers"
+SWITCHES = "resume", "certified"
+OPTIONS = "out", "to", "map", "blur", "max_leak", "steps", "blind", "workers", *SWITCHES
 ARGUMENTS = {flag(name): name for name in (*reversed(SETTINGS.values()), *OPTIONS)}
 VALUES = "|".join(
-    ["vib, vfae or xie", "censored|invariant|vib|vfae|xie|none|linear|sparing"]
+    ["vib, vfae or xie", "censored|invariant|vib|vfae|xie|none|linear|sparing|quantile"]
     + list(map("|".join, CHOICES.values()))
 )
 FLAG = re.compile(
@@ -32,7 +33,7 @@ def in_python(message: str, phrases: Mapping[str, str] | None = None) -> str:
         if words := match["value"]:
             return f"{name}=" + re.sub(r"\b(?!or\b)\w+", r"'\g<0>'", words)
         value = match["number"] or (match["text"] and repr(match["text"]))
-        return f"{name}={value}" if value else f"{name}=True" if name == "resume" else name
+        return f"{name}={value}" if value else f"{name}=True" if name in SWITCHES else name
 
     for ours, theirs in (phrases or {}).items():
         message = message.replace(ours, theirs)

@@ -18,7 +18,8 @@ from chainer_acvae import interrupts
 from chainer_acvae.core.errors import AcvaeError, refusing
 
 FORMAT_VERSION, LATEST_VERSION = 1, 2  # a file gets the lowest that can describe it
-ALIGNED_VERSION = 3  # of a model alone: earlier releases would overlook its map
+# Of a model alone, whose map earlier releases would overlook; and one with later kinds of step.
+ALIGNED_VERSION, LATEST_MODEL_VERSION = 3, 4
 PARTIAL = ".partial"
 
 
@@ -135,7 +136,7 @@ def read_archive(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str
     causes = OSError, KeyError, ValueError, RuntimeError, OverflowError
     with refusing(f"{path} is damaged, or is not an acvae {kind}", *causes):
         with h5py.File(content, "r") as file:
-            known = ALIGNED_VERSION if kind == "model" else LATEST_VERSION
+            known = LATEST_MODEL_VERSION if kind == "model" else LATEST_VERSION
             check_version(path, file.attrs["format_version"], known)
             file.visititems(collect)
         details = json.loads(arrays.pop("acvae").tobytes())

@@ -10,7 +10,7 @@ from chainer_acvae.core import SHIPPED_DATA, AcvaeError, Config
 from chainer_acvae.data.prepare import images
 from chainer_acvae.data.schema import Column, Dataset, Schema, Split
 
-__all__ = ["Column", "Dataset", "Schema", "Split", "load"]
+__all__ = ["Column", "Dataset", "Schema", "Split", "load", "with_test_rows"]
 
 SHIPPED = Path(__file__).with_name("public")
 Progress = Callable[[str, int, int], object]  # a file, the pass over it, and the rows read
@@ -33,6 +33,16 @@ def load(config: Config, progress: Progress | None = None) -> Dataset:
     data = _watched(files.open_file(Path(config.data), config), progress)
     test = config.test_data and _watched(files.open_file(Path(config.test_data), config), progress)
     return own.load(data, test or None, config)
+
+
+def with_test_rows(dataset: Dataset, path: Path, config: Config) -> Dataset:
+    """With a file's rows in place of the held-out ones."""
+    from chainer_acvae.data.prepare import later
+    from chainer_acvae.data.readers import files
+
+    if not path.exists():
+        raise AcvaeError(f"there is no file {path}")
+    return later.with_test_rows(dataset, files.open_file(path, config), config)
 
 
 def _watched(source: Any, progress: Progress | None) -> Any:

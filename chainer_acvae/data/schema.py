@@ -109,12 +109,14 @@ class Split:
     x: np.ndarray
     s: np.ndarray
     y: np.ndarray | None = None
+    subjects: np.ndarray | None = None  # with --split-by, a number that stands for each one's name
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Split":
-        return Split(self.x[rows], self.s[rows], None if self.y is None else self.y[rows])
+        y, subjects = (None if part is None else part[rows] for part in (self.y, self.subjects))
+        return Split(self.x[rows], self.s[rows], y, subjects)
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,8 @@ class Dataset:
     train: Split
     test: Split  # the validation rows, if the run asked for those
     notes: tuple[str, ...] = ()  # what was decided about the data, for the run to print
+    split_warnings: tuple[str, ...] = ()  # those notes that put every held-out score in doubt
+    new_groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # labels, by nuisance
 
     @property
     def has_new_groups(self) -> bool:

@@ -40,7 +40,7 @@ def align_run(
             "map": aligned.kind,
             "blur": aligned.blur,
             "seed": seed,
-            "tried": {name: each._asdict() for name, each in aligned.standings.items()},
+            "tried": {name: each._asdict() for name, each in aligned.scores.items()},
         }
         storage.write_json(folder.path / ALIGN_RECORD, record)
         aligned.model.save(folder.model)

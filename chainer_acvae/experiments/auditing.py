@@ -1,44 +1,67 @@
 """The audit of a saved run or of a file of codes, and the files that it writes."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from chainer_acvae import data, figures
-from chainer_acvae.auditing.attack import Progress
 from chainer_acvae.auditing.given import audit_columns
 from chainer_acvae.auditing.model import audit_model
-from chainer_acvae.core import AcvaeError, Config, refusing, storage
+from chainer_acvae.auditing.whole import Options
+from chainer_acvae.core import AcvaeError, Config, listed, quoted, refusing, storage
 from chainer_acvae.data.readers.table import Table
 from chainer_acvae.figures.leakage import depth_figure, tsne_figure
 from chainer_acvae.training.folder import AUDIT_FILES
 from chainer_acvae.training.saved import open_run
 
 FILES = JSON, DEPTH_PLOT, TSNE_PLOT = AUDIT_FILES
+DEFAULTS = Options()
 
 
 def audit_run(
     path: str | Path,
     out: str | Path | None = None,
-    *,
-    seed: int = 0,
+    options: Options = DEFAULTS,
     device: str = "cpu",
-    progress: Progress = iter,
 ) -> dict[str, Any]:
     """Audits a run folder or a model.h5 on one thread, and gives the content of audit.json."""
     model, dataset = open_run(path, device)
-    return _written(audit_folder(path, out), lambda: audit_model(model, dataset, seed, progress))
+    return _written(audit_folder(path, out), lambda: audit_model(model, dataset, options))
+
+
+def audit_fresh_rows(
+    path: str | Path,
+    file: Path,
+    reading: Mapping[str, Any],
+    out: Path | None,
+    options: Options,
+    device: str,
+    note: Callable[[str], object],
+) -> dict[str, Any]:
+    """As `audit_run`, on the rows of a file. It is read as in training, but for `reading`."""
+    model, dataset = open_run(path, device)
+    dataset = data.with_test_rows(dataset, file, model.config.replace(**reading))
+    for name, labels in dataset.new_groups.items() if model.encoding_takes_s else ():
+        raise AcvaeError(
+            f"{file} has {listed(labels)} for {quoted(name)}, and {model.why_encoding_takes_s} "
+            "serves only the groups that it was fitted to"
+        )
+    for line in dataset.notes:
+        note(line)
+    about = {"held_out": "fresh", "test_data": os.path.abspath(file)}
+    folder = audit_folder(path, out, file)
+    return _written(folder, lambda: audit_model(model, dataset, options) | about)
 
 
 def audit_file(
     config: Config,
     codes: Sequence[str],
     out: Path | None,
+    options: Options,
     note: Callable[[str], object],
-    progress: Progress,
 ) -> dict[str, Any]:
     """Audits the columns of a file that match `codes`, or all that have no other role."""
     dataset = data.load(config)
@@ -53,9 +76,13 @@ def audit_file(
     )
     chosen = {name for given in codes or ["*"] for name in features.matching(given, "--codes")}
     folder = audit_folder(config.data, out)
-    return _written(
-        folder, lambda: audit_columns(dataset, chosen.__contains__, config.seed, progress)
-    )
+    return _written(folder, lambda: audit_columns(dataset, chosen.__contains__, options))
+
+
+def write_audit(audit: dict[str, Any], folder: Path) -> None:
+    figures.save(depth_figure(audit), folder / DEPTH_PLOT)
+    figures.save(tsne_figure(audit), folder / TSNE_PLOT)
+    storage.write_json(folder / JSON, audit)  # last, as it says whose the pictures are
 
 
 def _written(folder: Path, run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
@@ -64,16 +91,16 @@ def _written(folder: Path, run: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     if not os.access(folder, os.W_OK):
         raise AcvaeError(f"cannot write in {folder}: name another folder with --out")
     with threadpool_limits(1):
-        audit = run()
-    figures.save(depth_figure(audit), folder / DEPTH_PLOT)
-    figures.save(tsne_figure(audit), folder / TSNE_PLOT)
-    storage.write_json(folder / JSON, audit)  # last, as it says whose the pictures are
+        write_audit(audit := run(), folder)
     return audit
 
 
-def audit_folder(path: str | Path, out: str | Path | None = None) -> Path:
+def audit_folder(
+    path: str | Path, out: str | Path | None = None, fresh_rows: str | Path | None = None
+) -> Path:
     """Models that share a folder under names of their own must not share an audit."""
-    path = Path(path)
-    if out is not None or path.is_dir():
-        return path if out is None else Path(out)
-    return path.parent if path.name == "model.h5" else path.with_name(f"{path.stem}-audit")
+    if out is not None:
+        return Path(out)
+    if not (path := Path(path)).is_dir():
+        path = path.parent if path.name == "model.h5" else path.with_name(f"{path.stem}-audit")
+    return path / f"audit-{Path(fresh_rows).name.split('.')[0]}" if fresh_rows else path

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from chainer_acvae import data
-from chainer_acvae.auditing.quick import Standing
+from chainer_acvae.auditing.bound import Bound
+from chainer_acvae.auditing.quick import LeakAndKept
 from chainer_acvae.auditing.whole import bounded
 from chainer_acvae.core import Config, refusing, storage
 from chainer_acvae.training.folder import TRIAL_RECORD
@@ -12,11 +13,23 @@ from chainer_acvae.tuning.trial import Candidate, run_trial
 
 
 def write_trial(config: Config, maps: Sequence[str], path: Path) -> None:
-    model, candidates = run_trial(config, bounded(data.load(config), config.seed), maps)
+    dataset = bounded(data.load(config), config.seed)
+    model, candidates = run_trial(config, dataset, maps)
     path.mkdir(parents=True, exist_ok=True)
     model.save(path / "model.h5")
-    record = {"candidates": [each.to_json() for each in candidates]}
+    record = {
+        "data_sha256": dataset.sha256(),
+        "candidates": [each.to_json() for each in candidates],
+    }
     storage.write_json(path / TRIAL_RECORD, {"format_version": storage.FORMAT_VERSION, **record})
+
+
+def forget_unless_on(data_sha256: str, path: Path) -> bool:
+    """Whether the folder had a trial on other data, or one that does not say on which."""
+    file = path / TRIAL_RECORD
+    if stale := file.is_file() and storage.read_json(file).get("data_sha256") != data_sha256:
+        file.unlink()
+    return stale
 
 
 def read_trial(config: Config, path: Path) -> list[Candidate]:
@@ -27,7 +40,8 @@ def read_trial(config: Config, path: Path) -> list[Candidate]:
                 config.replace(epochs=each["epochs"]),
                 each["map"],
                 each["blur"],
-                Standing(*(float(each[name]) for name in Standing._fields)),
+                LeakAndKept(*(float(each[name]) for name in LeakAndKept._fields)),
+                each["bound"] and Bound(**each["bound"]),
             )
             for each in stored["candidates"]
         ]

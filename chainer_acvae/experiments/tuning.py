@@ -1,31 +1,37 @@
 """A search in a folder: its trials on the sweep's workers, the final run, and its audit."""
 
 import dataclasses
+import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from chainer_acvae import data, figures, methods
 from chainer_acvae.auditing.attack import Progress
+from chainer_acvae.auditing.model import audit_model
 from chainer_acvae.auditing.quick import as_auc
 from chainer_acvae.auditing.rows import Pair, check_nuisance
+from chainer_acvae.auditing.whole import Options, bounded
 from chainer_acvae.core import AcvaeError, Config, flag, storage
+from chainer_acvae.data import Dataset
 from chainer_acvae.experiments import cluster
-from chainer_acvae.experiments.auditing import audit_run
+from chainer_acvae.experiments.auditing import write_audit
 from chainer_acvae.experiments.grid import Job
 from chainer_acvae.experiments.sweep import sweep
-from chainer_acvae.experiments.trials import read_trial
+from chainer_acvae.experiments.trials import forget_unless_on, read_trial
 from chainer_acvae.experiments.worker import is_finished
 from chainer_acvae.figures.tradeoff import tradeoff_figure
 from chainer_acvae.inference.model import Model, load
-from chainer_acvae.training.folder import TUNE_RECORD, RunFolder, run_name
+from chainer_acvae.training.folder import AUDIT_FILES, TUNE_RECORD, RunFolder, run_name
 from chainer_acvae.training.loop import Observer
 from chainer_acvae.training.run import run
 from chainer_acvae.tuning import plan
-from chainer_acvae.tuning.search import Outcome, Search, check_options
+from chainer_acvae.tuning.limit import Limit
+from chainer_acvae.tuning.search import Outcome, Search, check_steps
 from chainer_acvae.tuning.trial import Candidate, described
 
 PLOT, SNAPSHOTS = "tune.png", 5
@@ -39,6 +45,7 @@ class Tuned(NamedTuple):
     outcome: Outcome
     audit: dict[str, Any]
     warnings: list[str]
+    met: bool  # on the validation rows, and in the audit
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,9 +58,11 @@ class Tuner:
     scheduler: str | None
     note: Callable[[str], None]
     progress: Progress = iter
+    certified: bool = False
 
     def tune(self, settings: dict[str, Any]) -> Tuned:
-        check_options(self.max_leak, self.steps)
+        limit = Limit(self.max_leak, self.certified)
+        check_steps(self.steps)
         cluster.check_workers(self.workers)
         methods.check_names(settings)
         if chosen := [name for name in settings if name in (*plan.SEARCHED, "validation")]:
@@ -66,6 +75,7 @@ class Tuner:
             whole.schema.stored_nuisances, whole.train.s.T, whole.test.s.T, strict=True
         ):
             check_nuisance(Pair(*values), column.continuous, column.name)  # as the audit will
+        limit = limit.for_audit_of(bounded(whole, config.seed))
         if new_groups := whole.has_new_groups or dataset.has_new_groups:
             self.note(NEW_GROUPS)
         search = Search(config, dataset, self.steps, blind := self.blind or new_groups)
@@ -78,30 +88,52 @@ class Tuner:
         folder = RunFolder(self.out)
         with folder.locked():
             self._begin(folder, record)
-            candidates, models = self._trials(search, config.device)
-            outcome = search.choose(
-                candidates, lambda trained: load(models[trained]), self.max_leak, self.note
-            )
+            candidates, models = self._trials(search, config)
+            outcome = search.choose(candidates, lambda of: load(models[of]), limit, self.note)
             final = search.final_config(outcome.chosen, len(whole.train))
             self.note(f"Training {outcome.chosen} on all {len(whole.train):,} training rows.")
-            place, interval = Path("runs", run_name(final)), 1 + final.epochs // SNAPSHOTS
-            _, training = run(
-                self.out / place, dataclasses.asdict(final), True, Observer(), interval
-            )
-            model = search.finished(outcome.chosen, training.model, whole)
-            model.save(folder.model)
-            record |= {"run": place.as_posix(), **outcome.to_json()}
-            figures.save(tradeoff_figure(record), self.out / PLOT)
-            storage.write_json(self.out / TUNE_RECORD, record)
+            place = Path("runs", run_name(final))
+            model = search.finished(outcome.chosen, self._trained(final, place, whole), whole)
             self.note("Auditing it on the test rows, which no choice has seen.")
-            audit = audit_run(self.out, seed=config.seed, progress=self.progress)
-        warnings = list(outcome.warnings())
-        if (leak := audited_leak(audit)) > self.max_leak and outcome.met:
-            warnings.append(
-                f"Warning: on the test rows the audit finds a leak of {leak:.3f}, above "
-                f"--max-leak {self.max_leak:g}, though the validation rows met it."
-            )
-        return Tuned(model, outcome, audit, warnings)
+            with threadpool_limits(1):
+                audit = audit_model(model, whole, Options(config.seed, progress=self.progress))
+            missed = list(self._missed(audit)) if outcome.met else []
+            found = {"run": place.as_posix(), "certified": self.certified, **outcome.to_json()}
+            found |= {"met": outcome.met and not missed, "audited_leak": audited_leak(audit)}
+            self._replace_results(record, found, model, audit)
+        return Tuned(model, outcome, audit, [*outcome.warnings(), *missed], found["met"])
+
+    def _missed(self, audit: dict[str, Any]) -> Iterator[str]:
+        figures = {"the audit finds a leak of": audited_leak(audit)}
+        if self.certified:
+            figures["the 95% bound is"] = audited_bound(audit)
+        for words, leak in figures.items():
+            if leak > self.max_leak:
+                yield (
+                    f"Warning: on the test rows {words} {leak:.3f}, above "
+                    f"--max-leak {self.max_leak:g}, though the validation rows met it."
+                )
+
+    def _replace_results(
+        self, record: dict[str, Any], found: dict[str, Any], model: Model, audit: dict[str, Any]
+    ) -> None:
+        """Wherever this stops, no file in the folder describes another model than its own."""
+        storage.write_json(self.out / TUNE_RECORD, record)
+        for name in (*AUDIT_FILES, PLOT):
+            (self.out / name).unlink(missing_ok=True)
+        model.save(RunFolder(self.out).model)
+        write_audit(audit, self.out)
+        figures.save(tradeoff_figure(found), self.out / PLOT)
+        storage.write_json(self.out / TUNE_RECORD, record | found)
+
+    def _trained(self, config: Config, place: Path, dataset: Dataset) -> Model:
+        folder, interval = RunFolder(self.out / place), 1 + config.epochs // SNAPSHOTS
+        if folder.config.exists() and folder.read_manifest().data_sha256 != dataset.sha256():
+            shutil.rmtree(folder.path)  # begun while the file held other rows
+        training = run(folder.path, dataclasses.asdict(config), True, Observer(), interval)[1]
+        if training.dataset.sha256() != dataset.sha256():
+            raise _changed(config)
+        return training.model
 
     def _begin(self, folder: RunFolder, record: dict[str, Any]) -> None:
         """The trials do not depend on the limit, so another limit takes them as they are."""
@@ -120,20 +152,25 @@ class Tuner:
         if before.get("data_sha256") != record["data_sha256"]:
             raise AcvaeError(f"{self.out} holds a search on other data: choose another --out")
 
-    def _trials(self, search: Search, device: str) -> tuple[list[Candidate], dict[Config, Path]]:
+    def _trials(self, search: Search, given: Config) -> tuple[list[Candidate], dict[Config, Path]]:
         folder, began = self.out / "trials", time.monotonic()
-        jobs = [Job(config, False, search.maps) for config in search.trials]
+        jobs = [Job(config, False, maps) for config, maps in search.trials.items()]
+        data_sha256 = search.dataset.sha256()
+        for job in jobs:
+            forget_unless_on(data_sha256, folder / job.name)
         left = [job for job in jobs if not is_finished(job, folder / job.name)]
         self.note(
             f"{len(jobs)} trials of up to {self.steps:,} steps, judged on "
             f"{len(search.dataset.test):,} validation rows: {len(left)} to go."
         )
         failure = None
-        with cluster.slots_for(self.scheduler, self.workers, device, self.note) as slots:
+        with cluster.slots_for(self.scheduler, self.workers, given.device, self.note) as slots:
             for number, (job, failure) in enumerate(sweep(left, folder, slots), 1):
                 clock = tqdm.format_interval(time.monotonic() - began)
                 result = f"FAILED: {failure}" if failure else "done"
                 self.note(f"[{number}/{len(left)}, {clock}] {described(job.config)}: {result}")
+        if [job for job in left if forget_unless_on(data_sha256, folder / job.name)]:
+            raise _changed(given)
         candidates, models = [], {}
         for job in (job for job in jobs if is_finished(job, folder / job.name)):
             candidates += read_trial(job.config, folder / job.name)
@@ -141,6 +178,17 @@ class Tuner:
         if not candidates:
             raise AcvaeError(f"every trial failed: {failure}")
         return candidates, models
+
+
+def _changed(config: Config) -> AcvaeError:
+    files = " or ".join(filter(None, [config.data, config.test_data]))
+    return AcvaeError(f"{files} changed during the search: restore it, and run the command again")
+
+
+def audited_bound(audit: dict[str, Any]) -> float:
+    """The highest 95% bound of any nuisance; 1 if one has none."""
+    bounds = (each["bound"] for each in (audit, *audit["other_nuisances"]))
+    return max(bound["auc"] if bound else 1.0 for bound in bounds)
 
 
 def audited_leak(audit: dict[str, Any]) -> float:

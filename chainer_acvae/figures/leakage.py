@@ -8,6 +8,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from chainer_acvae.auditing.bound import SAYS_NOTHING
 from chainer_acvae.auditing.table import HEADINGS
 from chainer_acvae.figures import plain
 
@@ -17,7 +18,13 @@ PROTOCOLS = {
     "paper": ("paper: absolute error", "tab:blue", -0.07),
     "strict": ("strict protocol", "tab:orange", 0.07),
 }
-BESIDE_THE_DEPTHS = {"wide": 4, "trees": 5, "extra": 6}
+BESIDE_THE_DEPTHS = {
+    "wide": "2 × 256",
+    "trees": "trees",
+    "extra": "extra",
+    "patient": "patient",
+    "held_out": "held-out",
+}
 # Red is the largest category, as in the paper. Those beyond this list share grey.
 COLOURS = [colormaps["tab10"](number) for number in (3, 0, 2, 1, 4, 5, 6, 8, 9)] + ["black"]
 LABEL_LENGTH = 30
@@ -28,9 +35,13 @@ def draw_depth(axes: Axes, audit: Audit, codes: str = "sampled", score: str = "a
     if codes not in audit["codes"]:
         codes = "sampled"  # a deterministic encoder's means
     results = [result for result in audit["results"] if result["codes"] == codes]
+    others = [
+        kind for kind in BESIDE_THE_DEPTHS if any(r["adversary"] == kind for r in audit["results"])
+    ]
+    beside = {kind: place for place, kind in enumerate(others, 4)}
     for protocol, (label, colour, shift) in PROTOCOLS.items():
         own = [result for result in results if result["protocol"] == protocol]
-        places = np.array([BESIDE_THE_DEPTHS.get(r["adversary"], r["depth"]) for r in own]) + shift
+        places = np.array([beside.get(r["adversary"], r["depth"]) for r in own]) + shift
         values = [result[score] for result in own]
         axes.vlines(places, *np.transpose([r[f"{score}_interval"] for r in own]), color=colour)
         axes.plot(places[:4], values[:4], "o-", color=colour, markersize=4, label=label)
@@ -45,7 +56,11 @@ def draw_depth(axes: Axes, audit: Audit, codes: str = "sampled", score: str = "a
         axes.axhline(audit["majority_share"], color="black", ls="--", lw=1, label="majority share")
     elif (chance := {"auc": 0.5, "r2": 0.0}.get(score)) is not None:
         axes.axhline(chance, color="black", ls="-.", lw=1, label="guessing")
-    axes.set_xticks(range(7), ["0", "1", "2", "3", "2 × 256", "trees", "extra"])
+    bound = audit.get("bound")
+    if (score, codes) == ("auc", "sampled") and bound and bound["auc"] < SAYS_NOTHING:
+        axes.axhline(bound["auc"], color="tab:red", lw=1, label="95% bound on any adversary")
+    names = [*"0123", *map(BESIDE_THE_DEPTHS.__getitem__, others)]
+    axes.set_xticks(range(len(names)), names, rotation=40, ha="right", rotation_mode="anchor")
     axes.set_xlabel("hidden layers of 64, then the other adversaries")
     axes.set_ylabel(f"adversary's {HEADINGS[score]}")
     axes.set_title(audit["codes"][codes].capitalize(), fontsize=10)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from chainer_acvae.figures import plain
 
-MARKERS = {"none": "o", "linear": "s", "flow": "^", "sparing": "D"}
+MARKERS = {"none": "o", "linear": "s", "flow": "^", "sparing": "D", "quantile": "v"}
 
 
 def tradeoff_figure(record: Mapping[str, Any]) -> Figure:
@@ -24,7 +24,7 @@ def tradeoff_figure(record: Mapping[str, Any]) -> Figure:
         axes.plot([], [], color=colour, linewidth=5, label=method)
     for kind in (kind for kind in MARKERS if kind in marked):
         axes.scatter([], [], s=18, marker=MARKERS[kind], color="grey", label=f"map {kind}")
-    for (name, row), marker in zip(record["baselines"].items(), "XP", strict=False):
+    for (name, row), marker in zip(record["baselines"].items(), "XP1+", strict=False):
         axes.scatter(row["leak"], row["kept"], s=70, marker=marker, color="black", label=name)
     chosen = record["chosen"]
     axes.errorbar(

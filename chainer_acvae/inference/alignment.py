@@ -6,14 +6,15 @@ list of steps. Each is given `given`: the nuisances as the networks see them, an
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from chainer_acvae.core import halves
+from chainer_acvae.engines.perceptron import Perceptron
 
 PREFIX = "alignment"
-LARGEST_LOG_SCALE = 2.0  # of one coupling, so that a far row cannot overflow it
+LARGEST_LOG_SCALE = 2.0  # of one tanh coupling, so that a far row cannot overflow it
 
 Mapped: TypeAlias = tuple[np.ndarray, Any]  # codes, and the log-determinant for each
 
@@ -48,8 +49,55 @@ class Whitening(NamedTuple):
         return result
 
 
+class Quantiles(NamedTuple):
+    """A rising function for each group and axis. It is straight between knots, and beyond them."""
+
+    columns: np.ndarray  # the groups' places in `given`
+    knots: np.ndarray  # (latent, knots), evenly spaced
+    values: np.ndarray  # (groups, latent, knots)
+
+    def forward(self, z: np.ndarray, given: np.ndarray) -> Mapped:
+        return self._along(np.broadcast_to(self.knots, self.values.shape), self.values, z, given)
+
+    def inverse(self, u: np.ndarray, given: np.ndarray) -> np.ndarray:
+        return self._along(self.values, np.broadcast_to(self.knots, self.values.shape), u, given)[0]
+
+    def _along(self, xs: np.ndarray, ys: np.ndarray, z: np.ndarray, given: np.ndarray) -> Mapped:
+        groups, u = given[:, self.columns].argmax(axis=1), np.empty_like(z)
+        log_determinant = np.zeros(len(z))
+        for group in np.unique(groups):
+            rows = groups == group
+            for axis, (x, y) in enumerate(zip(xs[group], ys[group], strict=True)):
+                left = np.searchsorted(x[1:-1], z[rows, axis])
+                slope = (np.diff(y) / np.diff(x))[left]
+                u[rows, axis] = y[left] + slope * (z[rows, axis] - x[left])
+                log_determinant[rows] += np.log(slope)
+        return u, log_determinant
+
+
+class SiluCoupling(NamedTuple):
+    """Scales and shifts some axes, by what a perceptron makes of the others and of s."""
+
+    fixed: np.ndarray
+    moved: np.ndarray
+    W1: np.ndarray  # the layers of a `Perceptron`
+    W2: np.ndarray
+    W3: np.ndarray
+
+    def shift_and_log_scale(self, z: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, ...]:
+        outputs = Perceptron(self[2:]).infer(np.hstack([z[:, self.fixed], given]))
+        shift, raw = halves(outputs.astype(z.dtype))
+        return shift, np.tanh(raw)
+
+    def forward(self, z: np.ndarray, given: np.ndarray) -> Mapped:
+        return _coupled(self, z, given)
+
+    def inverse(self, u: np.ndarray, given: np.ndarray) -> np.ndarray:
+        return _uncoupled(self, u, given)
+
+
 class Coupling(NamedTuple):
-    """Scales and shifts some axes, by what a tanh network makes of the others and of s."""
+    """The same with tanh units, as in models of version 3. It is no longer fitted."""
 
     fixed: np.ndarray
     moved: np.ndarray
@@ -59,30 +107,32 @@ class Coupling(NamedTuple):
     W3: np.ndarray
     b3: np.ndarray
 
-    def activations(self, z: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The network's input, its two hidden layers, the shift and the log of the scale."""
-        inputs = np.hstack([z[:, self.fixed], given])
-        first = np.tanh(inputs @ self.W1)
-        second = np.tanh(first @ self.W2 + self.b2)
-        shift, raw = halves(second @ self.W3 + self.b3)
-        return inputs, first, second, shift, LARGEST_LOG_SCALE * np.tanh(raw)
-
-    def moving(self, z: np.ndarray, shift: np.ndarray, log_scale: np.ndarray) -> Mapped:
-        u = z.copy()
-        u[:, self.moved] = z[:, self.moved] * np.exp(log_scale) + shift
-        return u, log_scale.sum(axis=1)
+    def shift_and_log_scale(self, z: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, ...]:
+        first = np.tanh(np.hstack([z[:, self.fixed], given]) @ self.W1)
+        shift, raw = halves(np.tanh(first @ self.W2 + self.b2) @ self.W3 + self.b3)
+        return shift, LARGEST_LOG_SCALE * np.tanh(raw)
 
     def forward(self, z: np.ndarray, given: np.ndarray) -> Mapped:
-        return self.moving(z, *self.activations(z, given)[3:])
+        return _coupled(self, z, given)
 
     def inverse(self, u: np.ndarray, given: np.ndarray) -> np.ndarray:
-        z, (shift, log_scale) = u.copy(), self.activations(u, given)[3:]
-        z[:, self.moved] = (u[:, self.moved] - shift) * np.exp(-log_scale)
-        return z
+        return _uncoupled(self, u, given)
 
 
-Step: TypeAlias = Shift | Whitening | Coupling
-STEPS: dict[str, Any] = {kind.__name__: kind for kind in (Shift, Whitening, Coupling)}
+def _coupled(step: Coupling | SiluCoupling, z: np.ndarray, given: np.ndarray) -> Mapped:
+    u, (shift, log_scale) = z.copy(), step.shift_and_log_scale(z, given)
+    u[:, step.moved] = z[:, step.moved] * np.exp(log_scale) + shift
+    return u, log_scale.sum(axis=1)
+
+
+def _uncoupled(step: Coupling | SiluCoupling, u: np.ndarray, given: np.ndarray) -> np.ndarray:
+    z, (shift, log_scale) = u.copy(), step.shift_and_log_scale(u, given)
+    z[:, step.moved] = (u[:, step.moved] - shift) * np.exp(-log_scale)
+    return z
+
+
+Step: TypeAlias = Shift | Whitening | Quantiles | SiluCoupling | Coupling
+STEPS: dict[str, Any] = {kind.__name__: kind for kind in get_args(Step)}
 
 
 def with_one(s: np.ndarray) -> np.ndarray:
@@ -97,12 +147,26 @@ def through(steps: Any, z: np.ndarray, given: np.ndarray) -> Mapped:
     return z, log_determinant
 
 
+def back_through(steps: Any, u: np.ndarray, given: np.ndarray) -> np.ndarray:
+    for step in reversed(steps):
+        u = step.inverse(u, given)
+    return u
+
+
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """It computes in float64 on the host. `s` holds the nuisances' features."""
+    """It computes on the host, in float64 but for a flow's perceptrons.
+
+    `s` holds the nuisances' features.
+    """
 
     steps: tuple[Step, ...] = ()
     deviation: float | None = None  # of the noise, where it replaces the encoder's own
+
+    @property
+    def has_later_steps(self) -> bool:
+        """Whether the first release of aligned models would not know one of them."""
+        return any(isinstance(step, Quantiles | SiluCoupling) for step in self.steps)
 
     def moments(self, posterior: np.ndarray, latent: int) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the deviation of z, from an encoder's output."""
@@ -115,9 +179,7 @@ class Alignment:
         return through(self.steps, z, with_one(s)) if self.steps else (z, 0.0)
 
     def inverse(self, u: np.ndarray, s: Any) -> np.ndarray:
-        for step in reversed(self.steps):
-            u = step.inverse(u.astype(float), with_one(s))
-        return u
+        return back_through(self.steps, u.astype(float), with_one(s)) if self.steps else u
 
     def arrays(self) -> dict[str, np.ndarray]:
         named = {

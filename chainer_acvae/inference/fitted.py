@@ -7,7 +7,8 @@ import numpy as np
 
 from chainer_acvae.core import AcvaeError, stream, to_host
 from chainer_acvae.data import Schema
-from chainer_acvae.inference.alignment import Alignment
+from chainer_acvae.inference.alignment import Alignment, with_one
+from chainer_acvae.inference.posteriors import Posteriors
 from chainer_acvae.methods import Method
 
 ROWS_AT_ONCE = 2048
@@ -53,6 +54,12 @@ class Fitted:
         if rng:
             z += deviation * rng.standard_normal(z.shape)
         return self.alignment.forward(z, self._features(s))[0].astype(x.dtype)
+
+    def posteriors(self, x: np.ndarray, s: np.ndarray) -> Posteriors:
+        """Only for a model that `has_noise`."""
+        alignment, given = self.alignment or Alignment(), with_one(self.method.layouts.s.expand(s))
+        moments = alignment.moments(self.encoded(x, s), self.config.latent)
+        return Posteriors(*moments, given, alignment.steps)
 
     def encoded(self, x: np.ndarray, s: Any, rng: np.random.Generator | None = None) -> np.ndarray:
         """The encoder's own sample or, with no generator, its whole output."""

@@ -9,7 +9,7 @@ from chainer_acvae import methods
 from chainer_acvae.core import AcvaeError, Config, chainer, refusing, storage
 from chainer_acvae.core.devices import gpu_problem, resolve_device
 from chainer_acvae.core.python_words import python_errors
-from chainer_acvae.core.storage import ALIGNED_VERSION
+from chainer_acvae.core.storage import ALIGNED_VERSION, LATEST_MODEL_VERSION
 from chainer_acvae.data import Schema
 from chainer_acvae.inference.alignment import Alignment
 from chainer_acvae.inference.fitted import Fitted
@@ -24,16 +24,15 @@ class Model(Fitted):
     __module__ = "chainer_acvae"  # pickles name the public API alone
 
     def save(self, path: str | Path) -> None:
-        version = ALIGNED_VERSION if self.alignment else self.config.format_version
+        version = _aligned_version(self) or self.config.format_version
         storage.write_archive(Path(path), "model", *_contents(self), version)
 
     def __getstate__(self) -> dict[str, Any]:
-        version = ALIGNED_VERSION if self.alignment else PICKLE_VERSION
-        return {"version": version, "contents": _contents(self)}
+        return {"version": _aligned_version(self) or PICKLE_VERSION, "contents": _contents(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "version" in state:
-            storage.check_version("this pickle", state["version"], ALIGNED_VERSION)
+            storage.check_version("this pickle", state["version"], LATEST_MODEL_VERSION)
         # Version 1 held our objects themselves.
         contents = state.get("contents") or _contents(Fitted(state["method"], state["schema"]))
         weights, details = contents
@@ -110,6 +109,12 @@ def copied(model: Model, alignment: Alignment | None = None, **settings: Any) ->
     weights, details = _contents(model)
     details["config"] |= settings
     return Model(*_restored(weights, details, model.config.device)[:2], alignment)
+
+
+def _aligned_version(model: Fitted) -> int | None:
+    if not model.alignment:
+        return None
+    return LATEST_MODEL_VERSION if model.alignment.has_later_steps else ALIGNED_VERSION
 
 
 def _contents(model: Fitted) -> tuple[dict[str, np.ndarray], dict]:

@@ -13,7 +13,7 @@ import scipy.special
 
 from chainer_acvae.core import AcvaeError, counted, items, listed
 from chainer_acvae.core.python_words import in_python
-from chainer_acvae.data.prepare import convert, notes
+from chainer_acvae.data.prepare import convert, later, notes
 from chainer_acvae.data.prepare.extremes import Strays
 from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of
 from chainer_acvae.data.readers.table import Table, column_names
@@ -48,7 +48,7 @@ class Encoding:
         self._seed, self._blank_rows = None if mean else int(seed), 0
         self._filled: Counter[str] = Counter()
         self._strays, self._lost = Strays(model.schema.stored_features), set[str]()
-        self._pixels, table = _opened(model, source)
+        self._pixels, table = later.opened(model.schema, source, model.config.dtype)
         absent = items(model.config.na_values if na_values is None else na_values)
         self.table = dataclasses.replace(table, absent=tuple(absent))
         self._nuisance = model.schema.stored_nuisances if model.encoding_takes_s else []
@@ -109,24 +109,6 @@ class Encoding:
             told.append(NO_FRESH_NOISE)
         told += self._strays.notes()
         return told + ([notes.filled(self._filled)] if self._filled else [])
-
-
-def _opened(model: Fitted, source: Table | Arrays) -> tuple[np.ndarray | None, Table]:
-    """The pixels, if the model takes images; and every other column, by the model's names."""
-    schema = model.schema
-    if isinstance(source, Table):
-        if schema.image_shape:
-            raise AcvaeError(f"this model takes images, in .npz, HDF5 or IDX, unlike {source.name}")
-        return None, source
-    vectors = dict(source.vectors)
-    if schema.nuisance.name not in vectors and "s" in vectors:
-        vectors[schema.nuisance.name] = vectors.pop("s")
-    if schema.image_shape:
-        vectors.setdefault("row", pd.Series(np.arange(len(source.x))))  # a table needs a column
-        pixels = source.pixels(schema.image_shape, model.config.dtype)
-        return pixels, table_of(source.name, list(vectors.items()))
-    names = [column.name for column in schema.features]
-    return None, dataclasses.replace(source, vectors=vectors).table(names)
 
 
 def arrays_of(model: Fitted, x: Any, s: Any) -> Arrays:

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from chainer_acvae.auditing.adversaries import TWO_LAYERS
 from chainer_acvae.auditing.quick import Probes, worst_leak
-from chainer_acvae.auditing.rows import MIN_TRAINING_ROWS, Pair, check_nuisance
+from chainer_acvae.auditing.rows import MIN_TRAINING_ROWS, Exposure, Pair, check_nuisance
 from chainer_acvae.core import AcvaeError, Config, stream
 from chainer_acvae.core.python_words import python_errors
 from chainer_acvae.data.prepare import tables
@@ -73,5 +73,6 @@ class leak_scorer:
         for halves in (order[::2], order[1::2]), (order[1::2], order[::2]):
             z, known = (Pair(*(array[half] for half in halves)) for array in (codes, c))
             check_nuisance(known, column.continuous, name)
-            leaks.append(worst_leak(Probes(z.train, self.seed), z, known, column, [TWO_LAYERS], 1))
+            seen = Exposure(known, {"sampled": z}, continuous=column.continuous, name=name)
+            leaks.append(worst_leak(Probes(z.train, self.seed), seen, [TWO_LAYERS], 1))
         return float(np.mean([leak for leak, _ in leaks]))

@@ -10,7 +10,8 @@ from chainer_acvae.training import environment
 from chainer_acvae.training.loop import Diverged, Training
 from chainer_acvae.transformer.base import Encoder, Loader
 from chainer_acvae.tuning import STEPS
-from chainer_acvae.tuning.search import Search, check_options
+from chainer_acvae.tuning.limit import Limit
+from chainer_acvae.tuning.search import Search, check_steps
 from chainer_acvae.tuning.trial import Candidate, run_trial
 
 BLIND = (
@@ -38,7 +39,8 @@ class TunedEncoder(Encoder):
         return y is not None
 
     def _train(self, settings: dict[str, Any], load: Loader, in_x: bool) -> tuple[Model, list[str]]:
-        check_options(self.max_leak, self.steps)
+        limit = Limit(self.max_leak)
+        check_steps(self.steps)
         if self.mean:
             raise AcvaeError("max_leak holds for sampled codes, and mean=True would leak far more")
         config = Config(**settings, cond="partial", threads=1)
@@ -47,16 +49,16 @@ class TunedEncoder(Encoder):
         search = Search(config, load(config.replace(validation=True)), self.steps, blind)
         models, candidates = {}, list[Candidate]()
         told = [BLIND] * (blind and self.blind is None)
-        for trial in search.trials:
+        for trial, maps in search.trials.items():
             try:
-                model, found = run_trial(trial, search.dataset, search.maps)
+                model, found = run_trial(trial, search.dataset, maps)
             except Diverged as error:
                 told.append(f"Warning: a trial of {trial.method} failed: {error}.")
                 continue
             models[model.config], candidates = model, candidates + found
         if not candidates:
             raise Diverged("every trial diverged")
-        outcome = search.choose(candidates, models.__getitem__, self.max_leak, lambda note: None)
+        outcome = search.choose(candidates, models.__getitem__, limit, lambda note: None)
         final = environment.resolve(search.final_config(outcome.chosen, len(whole.train)))
         training = Training(final, Dataset(whole.schema, whole.train, whole.train[:1]))
         training.skip_to(final.epochs)

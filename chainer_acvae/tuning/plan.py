@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from chainer_acvae import methods
-from chainer_acvae.aligning.choice import FLOW_ROWS
+from chainer_acvae.aligning.choice import equalising_maps
 from chainer_acvae.core import WEIGHTS, Config
 from chainer_acvae.data import Dataset
 
@@ -17,6 +17,7 @@ def trials(given: Config, dataset: Dataset, steps: int, blind: bool) -> list[Con
     """`dataset` holds out validation rows. A weight that meets a sum over columns is scaled."""
     schema, rows = dataset.schema, len(dataset.train)
     columns, options = schema.layouts.x.columns, list[dict[str, Any]]()
+    cond = "partial" if blind else "full"
     if schema.target:
         latent = min(32, max(8, len(schema.target.categories) // 2))
         options += [
@@ -31,24 +32,28 @@ def trials(given: Config, dataset: Dataset, steps: int, blind: bool) -> list[Con
         options.append({"method": "xie", "lambda_": 1.0})
         if not schema.layouts.s.gaussian:
             options.append({"method": "vfae", "alpha": 3.0 * columns, "lambda_": 30.0 * columns})
+        # Few dimensions can be aligned exactly, and their bound is tight. The last only predicts.
+        predicting = {"method": "xie", "lambda_": 0.0, "cond": cond, "learning_rate": 0.001}
+        options += [options[0] | {"latent": 2}, predicting | {"latent": 1}]
     else:
-        latent, cond = min(16, schema.layouts.x.features), "partial" if blind else "full"
+        latent = min(16, schema.layouts.x.features)
         options += [
             {"method": "censored", "cond": cond, "gamma": 0.1},
             {"method": "censored", "cond": cond, "gamma": 0.5, "lambda_": columns},
             {"method": "censored", "gamma": 0.1, "lambda_": 3 * columns},
             {"method": "invariant", "lambda_": 0.1},
         ]
+        options += [options[0] | {"latent": 2}] * (latent > 2)
     fixed = {k: v for k, v in dataclasses.asdict(given).items() if k not in SEARCHED}
     fixed |= {"cond": "partial", "latent": latent, "validation": True, **SHARED}
     return [methods.configure(**fixed | each, epochs=epochs_for(steps, rows)) for each in options]
 
 
-def maps(dataset: Dataset, blind: bool) -> tuple[str, ...]:
+def maps(trial: Config, dataset: Dataset, blind: bool) -> tuple[str, ...]:
     if blind:
         return ("none",)
-    sparing, flow = ["sparing"] * bool(dataset.schema.target), ["flow"]
-    return "none", "linear", *sparing, *flow * (len(dataset.train) >= FLOW_ROWS)
+    sparing = ["sparing"] * bool(dataset.schema.target)
+    return "none", *sparing, *equalising_maps(len(dataset.train), trial.latent)
 
 
 def epochs_for(steps: int, rows: int) -> int:

@@ -10,9 +10,8 @@ from threadpoolctl import threadpool_limits
 
 from chainer_acvae.aligning.aligner import Aligner
 from chainer_acvae.aligning.choice import LEAST_ROWS
-from chainer_acvae.auditing.adversaries import FEW
-from chainer_acvae.auditing.quick import Judge, Standing
-from chainer_acvae.auditing.rows import Pair
+from chainer_acvae.auditing.adversaries import AMONG_TEST_ROWS, FEW, PATIENT
+from chainer_acvae.auditing.quick import Judge, LeakAndKept
 from chainer_acvae.auditing.verdict import LITTLE_KEPT
 from chainer_acvae.auditing.whole import bounded
 from chainer_acvae.core import AcvaeError, Config
@@ -20,10 +19,11 @@ from chainer_acvae.data import Dataset
 from chainer_acvae.inference.model import Model
 from chainer_acvae.tuning import plan
 from chainer_acvae.tuning.baselines import baselines
-from chainer_acvae.tuning.trial import Candidate
+from chainer_acvae.tuning.limit import MARGIN, Limit
+from chainer_acvae.tuning.trial import Candidate, worst_bound
 
 MOST_CHECKS, MOST_STEPS = 6, 1_000_000
-MARGIN = 2  # in standard errors
+STRONG = (*FEW, PATIENT, AMONG_TEST_ROWS)
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,13 @@ class Outcome:
     max_leak: float
     candidates: list[Candidate]
     chosen: Candidate
-    baselines: dict[str, Standing]
+    baselines: dict[str, LeakAndKept]
     kept_name: str
     guessing: float  # what is kept by codes that say nothing
 
     @property
     def met(self) -> bool:
-        return self.chosen.standing.leak <= self.max_leak
+        return self.chosen.scores.leak <= self.max_leak
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -50,13 +50,13 @@ class Outcome:
         }
 
     def warnings(self) -> Iterator[str]:
-        ours, limit = self.chosen.standing, f"--max-leak {self.max_leak:g}"
+        ours, limit = self.chosen.scores, f"--max-leak {self.max_leak:g}"
         if not self.met:
             yield f"Warning: nothing that was tried meets {limit}. The nearest has {ours.leak:.3f}."
         for name, other in self.baselines.items():
             if other.leak <= self.max_leak and (other.kept >= ours.kept or not self.met):
                 yield (
-                    f"Warning: a baseline wins, so you may need no model: {name}, with leak "
+                    f"Warning: a baseline wins: {name}, with leak "
                     f"{other.leak:.3f} and {self.kept_name} {other.kept:.3f}."
                 )
         possible = max(other.kept for other in self.baselines.values())
@@ -67,30 +67,38 @@ class Outcome:
             )
 
 
-def check_options(max_leak: float, steps: int) -> None:
-    if not (isinstance(max_leak, numbers.Real) and 0.5 <= max_leak <= 1):
-        raise AcvaeError(f"--max-leak is an AUC, from 0.5 (guessing) to 1, not {max_leak!r}")
+def check_steps(steps: int) -> None:
     if not (isinstance(steps, numbers.Integral) and 1 <= int(steps) <= MOST_STEPS):
         raise AcvaeError(f"--steps must be a whole number from 1 to {MOST_STEPS}, not {steps!r}")
 
 
-def preferred(candidates: Sequence[Candidate], max_leak: float, missed: float = 0) -> Candidate:
-    """Rows and seeds vary, so a margin below the limit is worth what chance could account for in
-    the signal. `missed` is what the quick probes may have overlooked."""
+def preferred(
+    candidates: Sequence[Candidate],
+    max_leak: float,
+    missed: float = 0,
+    hides_all: Callable[[Candidate], bool] = lambda candidate: False,
+) -> Candidate:
+    """The one that keeps most within the limit, or a safer one that keeps about as much.
+
+    `missed` is what the quick probes may have overlooked. A candidate that `hides_all` by its
+    construction is safer than any that was only measured.
+    """
 
     def leak(candidate: Candidate) -> float:
-        return candidate.standing.leak + (0 if candidate.strict else missed)
+        return candidate.scores.leak + (0 if candidate.strict else missed)
 
     def safety(candidate: Candidate) -> tuple[float, float]:
-        excess = leak(candidate) + MARGIN * candidate.standing.leak_error - max_leak
-        return -max(excess, 0), candidate.standing.kept
+        if hides_all(candidate):
+            return 1, candidate.scores.kept
+        excess = leak(candidate) + MARGIN * candidate.scores.leak_error - max_leak
+        return -max(excess, 0), candidate.scores.kept
 
     within = [candidate for candidate in candidates if leak(candidate) <= max_leak]
     if not within:
         return min(candidates, key=leak)
-    best = max((candidate.standing for candidate in within), key=lambda it: it.kept)
+    best = max((candidate.scores for candidate in within), key=lambda it: it.kept)
     least = best.kept - MARGIN * best.kept_error
-    return max((candidate for candidate in within if candidate.standing.kept >= least), key=safety)
+    return max((candidate for candidate in within if candidate.scores.kept >= least), key=safety)
 
 
 class Search:
@@ -105,36 +113,61 @@ class Search:
             )
         self.dataset, self._seed = bounded(dataset, config.seed), config.seed
         self._judge, self._blind = Judge(self.dataset, config.seed), blind
-        self.trials = plan.trials(config, self.dataset, steps, blind)
-        self.maps = plan.maps(self.dataset, blind)
+        trials = plan.trials(config, self.dataset, steps, blind)
+        self.trials = {trial: plan.maps(trial, self.dataset, blind) for trial in trials}
 
     @threadpool_limits.wrap(1)
     def choose(
         self,
         candidates: Sequence[Candidate],
         model_of: Callable[[Config], Model],
-        max_leak: float,
+        limit: Limit,
         note: Callable[[str], object],
     ) -> Outcome:
-        """No candidate wins before the audit's own adversaries have tried it."""
-        judge, candidates, missed = self._judge, list(candidates), 0.0
-        for _ in range(MOST_CHECKS):
-            if (best := preferred(candidates, max_leak, missed)).strict:
-                break
-            aligner = Aligner(model_of(best.config), self.dataset.train, self._seed)
-            codes = aligner.codes(aligner.alignment(best.map, best.blur), judge.asked)
-            checked = replace(best, standing=judge(codes, FEW), strict=True)
-            note(f"Stronger adversaries on {best}: leak {checked.standing.leak:.3f}")
-            missed = max(missed, checked.standing.leak - best.standing.leak)
-            candidates[candidates.index(best)] = checked
-        chosen = preferred([each for each in candidates if each.strict], max_leak)
+        """No candidate wins on the word of the quick probes."""
+        max_leak, rows, held = limit.max_leak, len(self.dataset.train), len(self.dataset.test)
+        candidates, missed = [limit.judged(each, held) for each in candidates], 0.0
 
-        standings = {}
-        for name, rows in baselines(self.dataset, self._seed, self._blind).items():
-            standings[name] = judge(codes := Pair(rows.train, rows.test[judge.order]))
-            if standings[name].leak <= max_leak:
-                standings[name] = judge(codes, FEW)
-        return Outcome(max_leak, candidates, chosen, standings, judge.kept_name, judge.guessing)
+        def checked(candidate: Candidate) -> Candidate:
+            candidate = self._checked(candidate, model_of(candidate.config), limit)
+            note(f"Checked {candidate}: leak {candidate.scores.leak:.3f} by the {candidate.judge}")
+            return candidate
+
+        for _ in range(MOST_CHECKS):
+            if (best := preferred(candidates, max_leak, missed, self._hides_all)).strict:
+                break
+            candidates[candidates.index(best)] = after = checked(best)
+            missed = max(missed, after.scores.leak - best.scores.leak)
+        strict = [each for each in candidates if each.strict]
+        chosen = preferred(strict, max_leak, 0, self._hides_all)
+        if self._hides_all(chosen) and (room := limit.room(chosen, rows, held)):
+            candidates.append(roomy := checked(replace(chosen, room=room)))
+            if roomy.scores.leak <= max_leak and roomy.scores.kept > chosen.scores.kept:
+                chosen = roomy
+
+        judge, scores = self._judge, {}
+        for name, codes in baselines(self.dataset, self._seed, self._blind).items():
+            scores[name] = judge(codes)
+            if scores[name].leak <= max_leak:
+                scores[name] = judge(codes, STRONG)
+        return Outcome(max_leak, candidates, chosen, scores, judge.kept_name, judge.guessing)
+
+    def _hides_all(self, candidate: Candidate) -> bool:
+        """One number has the same quantiles in every group of one nuisance."""
+        layout = self.dataset.schema.layouts.s
+        one_nuisance = layout.columns == 1 and not layout.gaussian
+        return one_nuisance and (candidate.map, candidate.config.latent) == ("quantile", 1)
+
+    def _checked(self, candidate: Candidate, model: Model, limit: Limit) -> Candidate:
+        """By its bound if that settles it, and otherwise by the audit's own adversaries."""
+        aligner, held = Aligner(model, self.dataset.train, self._seed), self.dataset.test
+        alignment = aligner.alignment(candidate.map, candidate.blur, room=candidate.room)
+        rows = aligner.posteriors(alignment, held)
+        proven = worst_bound(rows.test, self.dataset, self._seed)
+        again = replace(candidate, scores=self._judge(rows), bound=proven, judge="probes")
+        if (again := limit.judged(again, len(held))).strict:
+            return again
+        return replace(again, scores=self._judge(rows, STRONG), judge="adversaries")
 
     def final_config(self, chosen: Candidate, rows: int) -> Config:
         """As many steps again, on all the training rows."""
@@ -145,4 +178,4 @@ class Search:
     @threadpool_limits.wrap(1)
     def finished(self, chosen: Candidate, model: Model, dataset: Dataset) -> Model:
         aligner = Aligner(model, dataset.train, self._seed)
-        return aligner.aligned_model(aligner.alignment(chosen.map, chosen.blur))
+        return aligner.aligned_model(aligner.alignment(chosen.map, chosen.blur, room=chosen.room))

@@ -8,18 +8,22 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from chainer_acvae.aligning.aligner import Aligner
-from chainer_acvae.auditing.quick import Judge, Standing
+from chainer_acvae.auditing.bound import Bound, bound, obstacle
+from chainer_acvae.auditing.quick import Judge, LeakAndKept
 from chainer_acvae.core import WEIGHTS, Config
 from chainer_acvae.data import Dataset
 from chainer_acvae.inference.model import Model, copied
+from chainer_acvae.inference.posteriors import Posteriors
 from chainer_acvae.training import environment
 from chainer_acvae.training.loop import Record, Training
 from chainer_acvae.tuning.plan import SEARCHED
 
 BLURS = (None, 0.1, 0.2, 0.3, 0.5)  # None is the encoder's own noise
-FEW_BLURS = {"flow": (None, 0.2), "sparing": (None, 0.2)}
+FEW_BLURS = {"flow": (None, 0.2), "sparing": (None, 0.2), "quantile": (None, 0.1, 0.2)}
 CHECKS = (1 / 27, 1 / 9, 1 / 3, 1)  # the shares of the budget at which training may end
 NEGLIGIBLE = 0.01  # of the validation score: longer training tends to leak less
+PREDICTION_CHECKS = tuple(1.3**-n for n in range(14))
+BOUND_DRAWS = 12_000
 
 
 @dataclass(frozen=True)
@@ -27,23 +31,32 @@ class Candidate:
     config: Config  # with the epochs that it was trained for
     map: str
     blur: float | None
-    standing: Standing
-    strict: bool = False  # whether the audit's own adversaries have checked the leak
+    scores: LeakAndKept
+    bound: Bound | None = None  # on the validation rows, for the nuisance that leaks most
+    judge: str = "probes"  # or "adversaries" or "bound": whose figure the leak is
+    room: float = 0.0  # the AUC above ½ that its map leaves on purpose
+
+    @property
+    def strict(self) -> bool:
+        return self.judge != "probes"
 
     def __str__(self) -> str:
         noise = f"blur {self.blur}" if self.blur else "its own noise"
-        return f"{described(self.config)}, {noise}, map {self.map}"
+        room = f" to AUC {0.5 + self.room:.3f}" * bool(self.room)
+        return f"{described(self.config)}, {noise}, map {self.map}{room}"
 
     def to_json(self) -> dict[str, Any]:
         settings = {name.rstrip("_"): getattr(self.config, name) for name in SEARCHED}
-        about = {"map": self.map, "blur": self.blur, "strict": self.strict}
-        return {**settings, **about, **self.standing._asdict()}
+        about = {name: getattr(self, name) for name in ("map", "blur", "room", "strict", "judge")}
+        proven = self.bound and self.bound._asdict()
+        return {**settings, **about, **self.scores._asdict(), "bound": proven}
 
 
 def described(config: Config) -> str:
     shown = (name for name in WEIGHTS if getattr(config, name) != getattr(Config, name))
     weights = "".join(f", {name.rstrip('_')} {getattr(config, name):g}" for name in shown)
-    return f"{config.method} ({config.cond}{weights}, layers {config.layers})"
+    sizes = f"layers {config.layers}, latent {config.latent}"
+    return f"{config.method} ({config.cond}{weights}, {sizes})"
 
 
 def run_trial(
@@ -53,24 +66,35 @@ def run_trial(
         judge = Judge(dataset, config.seed)
         model = _trained(environment.resolve(config), dataset, judge.balanced)
         aligner = Aligner(model, dataset.train, config.seed)
-        return model, [
-            Candidate(model.config, kind, blur, judge(aligner.codes(alignment, judge.asked)))
-            for kind in maps
-            for blur in FEW_BLURS.get(kind, BLURS)
-            if blur or model.has_noise
-            for alignment in [aligner.alignment(kind, blur)]
-        ]
+        candidates = []
+        for kind in maps:
+            for blur in (blur for blur in FEW_BLURS.get(kind, BLURS) if blur or model.has_noise):
+                rows = aligner.posteriors(aligner.alignment(kind, blur), dataset.test)
+                proven = worst_bound(rows.test, dataset, config.seed)
+                candidates.append(Candidate(model.config, kind, blur, judge(rows), proven))
+    return model, candidates
+
+
+def worst_bound(held: Posteriors, dataset: Dataset, seed: int) -> Bound | None:
+    nuisances = list(zip(dataset.schema.stored_nuisances, dataset.test.s.T, strict=True))
+    if any(obstacle(held, column, c) for column, c in nuisances):
+        return None
+    return max(bound(held, c, dataset.test.subjects, seed, BOUND_DRAWS) for _, c in nuisances)
 
 
 def _trained(config: Config, dataset: Dataset, balanced: bool) -> Model:
     """Small, noisy tables are soon learnt by heart, so it keeps an earlier state that is better."""
     training, best = Training(config, dataset), -math.inf
-    for epochs in sorted({math.ceil(share * config.epochs) for share in CHECKS}):
+    only_predicts = config.method == "xie" and not config.lambda_
+    shares = PREDICTION_CHECKS if only_predicts else CHECKS
+    for epochs in sorted({math.ceil(share * config.epochs) for share in shares}):
         record = training.skip_to(epochs)
-        merit = -record["prediction_cross_entropy"] if balanced else _merit(record, dataset)
+        by_loss = balanced or only_predicts
+        merit = -record["prediction_cross_entropy"] if by_loss else _merit(record, dataset)
         if merit < best - NEGLIGIBLE:
             break
-        best, model = max(best, merit), copied(training.model, epochs=epochs)
+        if merit > best or not only_predicts:
+            best, model = max(best, merit), copied(training.model, epochs=epochs)
     return model
 
 

@@ -8,16 +8,8 @@ import pytest
 from scipy import stats
 
 import chainer_acvae
-from chainer_acvae.auditing import training, trees, whole
 
-
-@pytest.fixture(autouse=True)
-def hasty(monkeypatch):
-    monkeypatch.setattr(training, "STEPS", 30)
-    monkeypatch.setattr(trees, "MAX_ROUNDS", 10)
-    monkeypatch.setattr(trees, "MAX_TREES", 10)
-    monkeypatch.setattr(trees, "EXTRA_TREES", 30)
-    monkeypatch.setattr(whole, "TSNE_ROWS", 30)
+pytestmark = pytest.mark.usefixtures("hasty")
 
 
 def auc(audit, adversary, codes="sampled"):

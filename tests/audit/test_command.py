@@ -4,6 +4,7 @@ import json
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
@@ -59,11 +60,12 @@ def test_the_command_prints_a_table_and_writes_its_files(vib, acvae, monkeypatch
     audit = storage.read_json(vib / "audit.json")
     json.dumps(audit, allow_nan=False)
     assert noises[120] != noises[30]
-    assert printed.splitlines()[-1] == audit["verdict"]
+    assert printed.endswith(audit["verdict"] + "\n") and "There is no bound" not in printed
+    assert audit["bound"]["auc"] > audit["bound"]["estimate"]
     for words in ("On sampled codes", "On posterior means", "On raw features", "parity gap"):
         assert words in printed
     kinds = [result["codes"] for result in audit["results"]]
-    assert kinds == ["sampled"] * 11 + ["mean"] * 11 + ["raw"] * 4
+    assert kinds == ["sampled"] * 12 + ["mean"] * 12 + ["raw"] * 4
     metrics = json.loads((vib / "metrics.json").read_text())
     assert audit["weights_sha256"] == metrics["weights_sha256"]
     assert all((vib / name).read_bytes().startswith(b"\x89PNG") for name in FILES[1:])
@@ -83,7 +85,7 @@ def test_the_command_prints_a_table_and_writes_its_files(vib, acvae, monkeypatch
 def test_a_seed_gives_one_audit_of_a_bounded_number_of_rows(vib, monkeypatch):
     monkeypatch.setattr(whole, "MAX_TRAINING_ROWS", 40)
     monkeypatch.setattr(whole, "MAX_TEST_ROWS", 25)
-    first, again, other = (run.audit_model(*open_run(vib), seed, iter) for seed in (0, 0, 1))
+    first, again, other = (run.audit_model(*open_run(vib), whole.Options(n)) for n in (0, 0, 1))
     assert first == again and first["results"] != other["results"]
     assert first["rows"] == {"fit": 34, "validation": 6, "test": 25}
 
@@ -93,7 +95,8 @@ def test_a_deterministic_encoder_and_a_continuous_nuisance(tmp_path, acvae):
     printed = acvae("audit", model)
     audit = storage.read_json(tmp_path / "mine-audit" / "audit.json")
     assert "On deterministic codes" in printed and "R²" in printed and "AUC" not in printed
-    assert list(audit["codes"]) == ["sampled", "raw"] and len(audit["results"]) == 15
+    assert audit["bound"] is None and "as the nuisance is continuous" in printed
+    assert list(audit["codes"]) == ["sampled", "raw"] and len(audit["results"]) == 16
     assert "r2" in audit["predictor"]["results"][0]
 
 
@@ -103,6 +106,23 @@ def test_every_method_can_be_audited(tmp_path, method):
     audit = audit_run(train(tmp_path, method))
     assert ("mean" in audit["worst"]) == bool(METHODS[method].noise_draws)
     assert bool(audit["predictor"]) == METHODS[method].supervised
+
+
+def test_fresh_rows_are_audited_apart_and_need_no_target(vib, acvae, refused, tmp_path):
+    table, fresh = pd.read_csv(vib.parent / "table.csv"), tmp_path / "later.csv"
+    table.assign(a=table.a + 0.01).drop(columns="label")[:70].to_csv(fresh, index=False)
+    printed = acvae("audit", vib, "--test-data", fresh, "--quick")
+    audit = storage.read_json(vib / "audit-later" / "audit.json")
+    assert "on 70 fresh rows" in printed and "training rows, so" not in printed
+    assert audit["rows"] == {"fit": 102, "validation": 18, "test": 70} and audit["kept"] is None
+    assert audit["tsne"]["c"] == (table.group[:70] == "_b").tolist()
+    assert "patient" not in printed and len(audit["results"]) == 26
+
+    printed = acvae("audit", vib, "--test-data", vib.parent / "table.csv", "-o", tmp_path)
+    assert "Warning: 80% of the rows" in printed and "keep label with accuracy" in printed
+    table.drop(columns="group").to_csv(fresh, index=False)
+    assert "no column 'group'" in refused("audit", vib, "--test-data", fresh)
+    assert "no file" in refused("audit", vib, "--test-data", tmp_path / "none.csv")
 
 
 def test_refusals(vib, tmp_path, refused):

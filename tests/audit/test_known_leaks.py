@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from chainer_acvae.auditing import training, trees
+from chainer_acvae.auditing import patient, training, trees
 from chainer_acvae.auditing.attack import audit_codes
 from chainer_acvae.auditing.rows import Pair, validation_rows
 from chainer_acvae.auditing.verdict import judge
@@ -21,6 +21,7 @@ def made_up(request, monkeypatch):
     if request.param == "short":
         monkeypatch.setattr(training, "STEPS", 80)
         monkeypatch.setattr(trees, "EXTRA_TREES", 30)
+    monkeypatch.setattr(patient, "MOST_STEPS", 80 if request.param == "short" else 400)
     rng = np.random.default_rng(0)
     columns = 3 if request.param == "short" else 10
     return rng.standard_normal((2 * ROWS, columns)), rng.integers(2, size=2 * ROWS)
@@ -57,11 +58,12 @@ def test_a_linear_leak_is_found_at_its_true_size(made_up):
     z, c = made_up
     z[:, 0] += 2 * c
     found = audit(z, c)
-    *smooth, by_neighbours = scores(found, "auc", protocol="strict")
+    *smooth, by_neighbours, patiently, _ = scores(found, "auc", protocol="strict")
+    assert patiently == pytest.approx(stats.norm.cdf(np.sqrt(2)), abs=0.03)
     assert smooth == pytest.approx([stats.norm.cdf(np.sqrt(2))] * 6, abs=0.03)
     assert 0.85 < by_neighbours < max(smooth)  # fully grown trees fit the noise too
     assert found["worst"]["sampled"]["accuracy"] == pytest.approx(stats.norm.cdf(1), abs=0.03)
-    assert found["verdict"].startswith("The worst leak found is in the sampled codes")
+    assert found["verdict"].startswith("The sampled codes leak")
 
 
 def test_xor_escapes_only_the_linear_adversaries(made_up):
@@ -96,7 +98,7 @@ def test_a_leak_that_leaves_accuracy_at_the_majority_share_is_reported(made_up):
     assert scores(found, "accuracy").max() < 0.905
     low, high = found["worst"]["sampled"]["auc_interval"]
     assert low < stats.norm.cdf(0.5 / np.sqrt(2)) < high
-    assert found["verdict"].startswith("The worst leak found")
+    assert found["verdict"].startswith("The sampled codes leak")
 
 
 def test_a_continuous_nuisance_gets_its_r2(made_up):
@@ -152,7 +154,8 @@ def test_a_finding_must_beat_the_luck_of_all_adversaries_together():
         raw = result | {"codes": "raw", "r2": 0.9, "p_value": 0}
         results = [raw, *[result | {"r2": 0.1, "p_value": 0.01}] * adversaries]
         nuisance, codes = {"name": "age", "continuous": True}, {"sampled": "sampled codes"}
-        return judge({"results": results, "nuisance": nuisance, "codes": codes})["verdict"]
+        about = {"nuisance": nuisance, "codes": codes, "majority_share": None}
+        return judge({"results": results, **about})["verdict"]
 
-    assert verdict(4).startswith("The worst leak found is in the sampled codes")
-    assert verdict(6).startswith("None of 6 adversaries recovered age")
+    assert verdict(4).startswith("The sampled codes leak")
+    assert verdict(6).startswith("No leak of age was found")

@@ -13,9 +13,13 @@ from sklearn.model_selection import cross_val_score
 
 import chainer_acvae
 from chainer_acvae import data
+from chainer_acvae.aligning import choice
+from chainer_acvae.aligning.aligner import Aligner
 from chainer_acvae.aligning.flow import Flow, Size
+from chainer_acvae.auditing.adversaries import PATIENT
+from chainer_acvae.auditing.quick import LeakAndKept
 from chainer_acvae.core import stream
-from chainer_acvae.inference.alignment import Alignment
+from chainer_acvae.inference.alignment import Alignment, Coupling
 from chainer_acvae.inference.model import copied
 from chainer_acvae.training import saved
 from parity.checking.tolerances import RELATIVE
@@ -80,9 +84,15 @@ def test_onnx_runtime_follows_every_kind_of_step(aligned, acvae, tmp_path, devia
     model, dataset = saved.open_run(aligned[1])
     rng, rows = np.random.default_rng(0), dataset.test
     flow = Flow(4, 4, Size(4, 6, 0), rng)
-    flow.weights += 0.1 * rng.standard_normal(len(flow.weights))
-    model = copied(model, Alignment((*model.alignment.steps, *flow.layers), deviation))
+    for matrix in flow.matrices:
+        matrix += 0.1 * rng.standard_normal(matrix.shape)
+    sizes = (6, 5), (5, 5), 5, (5, 4), 4
+    old = Coupling(np.arange(2), np.arange(2, 4), *(0.3 * rng.standard_normal(n) for n in sizes))
+    bends = Aligner(model, dataset.train, 0).alignment("quantile", 0.5).steps[1]
+    model = copied(model, Alignment((*model.alignment.steps, *flow.layers, old, bends), deviation))
     model.save(tmp_path / "model.h5")
+    with h5py.File(tmp_path / "model.h5") as file:
+        assert file.attrs["format_version"] == 4
     assert "aligned" in acvae("export", tmp_path, "-o", tmp_path / "m.onnx")
     feed = {"x": rows.x, "s": np.eye(3)[rows.s[:, 0].astype(int)], "to": np.eye(3)[[1] * len(rows)]}
     feed["noise"] = stream(0, "codes").standard_normal((len(rows), 4))
@@ -94,6 +104,48 @@ def test_onnx_runtime_follows_every_kind_of_step(aligned, acvae, tmp_path, devia
     acvae("export", tmp_path, "-o", tmp_path / "m.safetensors", "--part", "encoder")
     tensors = safetensors.numpy.load_file(tmp_path / "m.safetensors")
     np.testing.assert_array_equal(tensors["alignment/1/matrices"], model.alignment.steps[1][1])
+
+
+def test_the_blur_is_a_share_of_the_means_widest_deviation(leaky):
+    model, dataset = saved.open_run(leaky[0])
+    means = model.codes(dataset.train.x, dataset.train.s, mean=True)
+    widest = np.linalg.eigvalsh(np.cov(means.T, bias=True)).max() ** 0.5
+    found = Aligner(model, dataset.train, 0).alignment("none", 0.25).deviation
+    assert found == pytest.approx(0.25 * widest, rel=1e-5) and abs(widest - 1) > 0.1
+
+
+def test_the_adversary_learns_again_on_the_aligned_codes(aligned):
+    """With nothing to go on, the best that it can do is the groups' entropy."""
+    model, dataset = saved.open_run(aligned[1])
+    assert saved.evaluate(model, dataset)["mutual_information"] == pytest.approx(0, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("quickly", "patiently", "chosen"),
+    [
+        ((0.9, 0.7, 0.55), (0.9, 0.7, 0.55), "flow"),
+        ((0.9, 0.555, 0.55), (0.9, 0.555, 0.55), "linear"),  # within a standard error
+        ((0.9, 0.55, 0.55), (0.9, 0.8, 0.6), "flow"),
+        ((0.9, 0.6, 0.5), (0.9, 0.62, 0.7), "linear"),
+    ],
+)
+def test_the_choice_is_the_patient_adversarys_on_rows_that_no_map_has_seen(
+    leaky, monkeypatch, quickly, patiently, chosen
+):
+    model, dataset = saved.open_run(leaky[0])
+
+    def judged(self, rows, also):
+        kind = (0, 0, 1, 2)[min(3, len(rows.train.steps))]
+        assert not set(map(bytes, rows.train.mean)) & set(map(bytes, rows.test.mean))
+        assert len(rows.train) + len(rows.test) == len(dataset.train)
+        return LeakAndKept((patiently if PATIENT in also else quickly)[kind], 0.01, 0.9, 0.01)
+
+    monkeypatch.setattr(choice.Judge, "__call__", judged)
+    monkeypatch.setattr(choice, "FLOW_ROWS", 100)
+    monkeypatch.setattr("chainer_acvae.aligning.aligner.HEAD_STEPS", 5)
+    layers = Flow(4, 4, Size(2, 2, 0), np.random.default_rng(0)).layers
+    monkeypatch.setattr("chainer_acvae.aligning.aligner.flow_steps", lambda *arguments: layers)
+    assert choice.align(model, dataset.train, "auto", None, 0).kind == chosen
 
 
 def test_codes_without_fresh_noise_are_warned_of(leaky, aligned):
@@ -109,6 +161,7 @@ def test_what_cannot_be_done_is_refused_and_nothing_is_lost(leaky, aligned, refu
     assert "already holds" in refused("align", run, "--out", folder)
     assert "aligned already" in refused("align", folder, "--out", new)
     assert "above 0" in refused("align", run, "--out", new, "--blur", 0)
+    assert "to 1e+06" in refused("align", run, "--out", new, "--blur", 1e300)
     assert "align.json says which" in refused("verify", folder)
     table.drop(columns="site").to_csv(tmp_path / "rows.csv", index=False)
     error = refused("encode", folder, tmp_path / "rows.csv", "-o", tmp_path / "z.csv")

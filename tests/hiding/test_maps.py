@@ -4,16 +4,24 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from chainer_acvae.aligning import flow, linear
-from chainer_acvae.aligning.posteriors import Posteriors
+from chainer_acvae.aligning import flow, linear, quantiles
 from chainer_acvae.core import F, chainer
-from chainer_acvae.inference.alignment import Alignment, Shift, Whitening, through, with_one
+from chainer_acvae.inference.alignment import (
+    Alignment,
+    Quantiles,
+    Shift,
+    Whitening,
+    through,
+    with_one,
+)
+from chainer_acvae.inference.posteriors import Posteriors
 from chainer_acvae.nn import Layout
 
 
 def random_flow(latent, rng):
     layers = flow.Flow(latent, 3, flow.Size(4, 5, 0), rng, "float64")
-    layers.weights += 0.3 * rng.standard_normal(len(layers.weights))
+    for matrix in layers.matrices:
+        matrix += 0.3 * rng.standard_normal(matrix.shape)
     return layers
 
 
@@ -27,7 +35,9 @@ def test_a_map_is_undone_and_knows_its_jacobian(latent):
     roots = rng.standard_normal((2, latent, latent))
     whitening = Whitening(np.arange(2), roots @ roots.transpose(0, 2, 1) + np.eye(latent))
     shift = Shift(rng.standard_normal((3, latent)))
-    alignment = Alignment((shift, whitening, *random_flow(latent, rng).layers))
+    knots = np.tile(np.linspace(-2, 2, 5), (latent, 1))
+    bends = Quantiles(np.arange(2), knots, rng.uniform(0.2, 1, (2, latent, 5)).cumsum(axis=2) - 2)
+    alignment = Alignment((shift, whitening, bends, *random_flow(latent, rng).layers))
     z, s = rng.standard_normal((7, latent)), np.eye(2)[np.arange(7) % 2]
     u, log_determinant = alignment.forward(z, s)
     np.testing.assert_allclose(alignment.inverse(u, s), z, atol=1e-9)
@@ -43,21 +53,35 @@ def test_the_flows_gradient_is_chainers():
     rng = np.random.default_rng(1)
     layers = random_flow(5, rng)
     z, given = rng.standard_normal((9, 5)), with_one(np.eye(2)[np.arange(9) % 2])
-    layers.differentiate(z, given)
     u, loss, variables = chainer.Variable(z), 0, []
     for layer in layers.layers:
-        variables.append([chainer.Variable(array.copy()) for array in layer[2:]])
-        w1, w2, b2, w3, b3 = variables[-1]
-        fixed = u[:, layer.fixed]
-        h = F.tanh(F.tanh(F.concat([fixed, given]) @ w1) @ w2 + b2)
-        shift, raw = F.split_axis(h @ w3 + b3, 2, axis=1)
-        moved = u[:, layer.moved] * F.exp(2 * F.tanh(raw)) + shift
+        variables += (matrices := [chainer.Variable(array.copy()) for array in layer[2:]])
+        h = F.concat([fixed := u[:, layer.fixed], given])
+        for number, matrix in enumerate(matrices):
+            h = F.linear(h * F.sigmoid(h) if number else h, matrix[:-1].T, matrix[-1])
+        shift, raw = F.split_axis(h, 2, axis=1)
+        moved = u[:, layer.moved] * F.exp(F.tanh(raw)) + shift
         u = F.concat([fixed, moved])[:, np.argsort([*layer.fixed, *layer.moved])]
-        loss -= F.sum(2 * F.tanh(raw))
+        loss -= F.sum(F.tanh(raw))
     ((loss + F.sum(u * u) / 2) / 9).backward()
-    for ours, theirs in zip(layers.layer_gradients, variables, strict=True):
-        for found, expected in zip(ours[2:], theirs, strict=True):
-            np.testing.assert_allclose(found, expected.grad, rtol=1e-9, atol=1e-11)
+    for found, expected in zip(layers.gradients(z, given), variables, strict=True):
+        np.testing.assert_allclose(found, expected.grad, rtol=1e-9, atol=1e-11)
+
+
+@pytest.mark.parametrize("room", [0, 0.04])
+def test_the_quantile_map_makes_each_group_normal_but_for_the_room_that_it_is_given(room):
+    rng, groups = np.random.default_rng(7), np.arange(4_000) % 2
+    z = np.where(groups, 1 + rng.exponential(size=4_000), rng.choice([-2, 0], 4_000))
+    rows = posteriors(z[:, None], groups, 0.2)
+    held, high = np.arange(4_000) < 500, z > np.quantile(z, 0.7)
+    steps = quantiles.quantile_steps(rows, held, Layout(0, 0, (2,)), room, high)
+    u = rows.then(*steps).repeated(100_000).sample(rng)[:, 0]
+    for own in u[::2], u[1::2]:
+        found = stats.kstest(own, "norm")
+        assert found.statistic == pytest.approx(room, abs=0.01)
+        assert not room or found.statistic_location == pytest.approx(stats.norm.ppf(0.7), abs=0.1)
+    auc = stats.mannwhitneyu(u[1::2], u[::2]).statistic / 50_000**2
+    assert auc == pytest.approx(0.5 + room, abs=0.005)
 
 
 def test_the_linear_map_finds_each_groups_mean_and_symmetric_root():
@@ -103,7 +127,7 @@ def test_the_flow_matches_groups_whose_first_two_moments_agree_already():
     groups, (a, b) = np.arange(12_000) % 2, rng.standard_normal((2, 12_000))
     bend = np.where(groups, 1, -1) * (a * a - 1) / 2**0.5
     rows = posteriors(np.column_stack([a, 0.8 * bend + 0.6 * b]), groups)
-    steps = flow.flow_steps(rows, np.arange(len(rows)) < 2_000, [], rng)
+    steps = flow.flow_steps(rows, np.arange(len(rows)) < 2_000, rng)
     u = through(steps, rows.mean, rows.given)[0]
 
     def gap(codes):

@@ -14,7 +14,8 @@ from sklearn.preprocessing import FunctionTransformer
 
 import chainer_acvae
 from chainer_acvae import InvariantEncoder, TunedEncoder, cli, leak_scorer
-from chainer_acvae.auditing.quick import Judge, Standing
+from chainer_acvae.auditing.bound import Bound
+from chainer_acvae.auditing.quick import Judge, LeakAndKept
 from chainer_acvae.auditing.rows import Pair
 from chainer_acvae.core import Config
 from chainer_acvae.data import Column, Dataset, Schema, Split
@@ -22,12 +23,14 @@ from chainer_acvae.experiments import cluster
 from chainer_acvae.experiments.grid import Job
 from chainer_acvae.experiments.sweep import sweep
 from chainer_acvae.experiments.trials import read_trial
+from chainer_acvae.experiments.tuning import audited_leak
+from chainer_acvae.tuning.limit import Limit
 from chainer_acvae.tuning.search import Outcome, preferred
 from chainer_acvae.tuning.trial import Candidate
 
 
-def candidate(leak, kept, strict=False):
-    return Candidate(Config(), "none", None, Standing(leak, 0.01, kept, 0.01), strict)
+def candidate(leak, kept, bound=None):
+    return Candidate(Config(), "none", None, LeakAndKept(leak, 0.01, kept, 0.01), bound)
 
 
 @pytest.mark.parametrize(
@@ -55,9 +58,55 @@ def test_the_choice_keeps_most_within_the_limit(figures, missed, chosen):
     ],
 )
 def test_a_poor_outcome_says_so(ours, baseline, said):
-    outcome = Outcome(0.6, [], candidate(*ours), {"raw": candidate(*baseline).standing}, "x", 0.5)
+    outcome = Outcome(0.6, [], candidate(*ours), {"raw": candidate(*baseline).scores}, "x", 0.5)
     for phrase, warning in zip(said, outcome.warnings(), strict=True):
         assert phrase in warning
+
+
+def test_one_that_hides_all_by_construction_wins_if_it_keeps_about_as_much():
+    measured, exact, poor = candidate(0.5, 0.9), candidate(0.59, 0.89), candidate(0.5, 0.8)
+    for other, chosen in (exact, exact), (poor, measured):
+        assert preferred([measured, other], 0.6, 0, lambda each: each is not measured) is chosen
+
+
+@pytest.mark.parametrize(
+    ("estimate", "shuffled", "leak"),
+    [(0.59, 0.58, 0.59), (0.65, 0.53, 0.65), (0.65, 0.62, None), (1, 1, None)],
+)
+def test_the_bound_judges_where_it_is_informative(estimate, shuffled, leak):
+    found = Limit(0.6).judged(candidate(0.51, 0.9, Bound(estimate, 1, shuffled)), 1_000)
+    assert (found.scores.leak, found.strict) == (leak or 0.51, bool(leak))
+
+
+def test_a_certified_search_expects_the_test_rows_bound():
+    limit = Limit(0.6, True, test_rows=4_000, test_margin=0.04)
+    # All bias, which four times the rows halve; then no bias; then no bound.
+    for bound, expected in (Bound(0.54, 1, 0.54), 0.56), (Bound(0.7, 1, 0.5), 0.74), (None, 1):
+        found = limit.judged(candidate(0.5, 0.9, bound), 1_000)
+        assert found.scores.leak == pytest.approx(expected, abs=1e-3)
+
+
+def test_the_room_leaves_a_margin_for_the_map_and_for_the_audit():
+    noisy = candidate(0.5, 0.9, Bound(0.56, 1, 0.56))  # so 0.03 for a map of four times the rows
+    assert Limit(0.55).room(noisy, 4_000, 1_000) == pytest.approx(0.8 * 0.04)
+    assert Limit(0.52).room(noisy, 4_000, 1_000) == 0
+    # With 600 rows in each group, AUC has a standard error of 1/60.
+    limit = Limit(0.55, False, 1_200, np.sqrt(np.log(20) / 2 * (2 / 600)))
+    assert limit.room(noisy, 4_000, 1_000) == pytest.approx(0.05 - 2 / 60)
+
+
+def test_the_leak_is_that_of_the_nuisance_that_leaks_most():
+    rng = np.random.default_rng(0)
+    s = rng.integers(2, size=(400, 2)).astype(float)
+    first, second = (Column(name, "categorical", ("0", "1")) for name in "ab")
+    schema = Schema(first, features=(Column("x", "gaussian"),), other_nuisances=(second,))
+    rows = Split(rng.standard_normal((400, 1)), s)
+    judge = Judge(Dataset(schema, rows[:200], rows[200:]), 0)
+    for leaked in s.T:
+        assert judge(Pair(*np.split(9 * leaked[:, None] + rows.x, 2))).leak > 0.99
+    results = ({"codes": "sampled", "auc": auc, "auc_interval": [0, 1]} for auc in (0.6, 0.9, 0.5))
+    one, *others = ({"results": [result]} for result in results)
+    assert audited_leak(one | {"other_nuisances": others}) == 0.9
 
 
 def test_bad_requests_are_refused_before_any_training(leaky, refused, tmp_path):
@@ -65,6 +114,7 @@ def test_bad_requests_are_refused_before_any_training(leaky, refused, tmp_path):
     command = "tune", "--data", rows, "--nuisance", "site", "--max-leak"
     assert "is an AUC" in refused(*command, 0.05, "--out", tmp_path)
     assert "--steps" in refused(*command, 0.6, "--out", tmp_path, "--steps", 0)
+    assert "prove no AUC under 0.6" in refused(*command, 0.55, "--out", tmp_path, "--certified")
     assert "already holds" in refused(*command, 0.6, "--out", run)
     with pytest.raises(chainer_acvae.AcvaeError, match="chooses lambda_ itself"):
         chainer_acvae.tune(tmp_path, max_leak=0.6, data=rows, nuisance="site", lambda_=1)
@@ -82,7 +132,7 @@ def test_a_rare_class_is_scored_by_balanced_accuracy():
     rows = Split(y + rng.standard_normal(y.shape), s.astype(float), y)
     schema = Schema(*(Column(name, "categorical", ("0", "1")) for name in "sy"))
     judge = Judge(Dataset(schema, rows[:4_000], rows[4_000:]), 0)
-    found = judge(Pair(rows.x[:4_000], judge.asked.x))
+    found = judge(Pair(rows.x[:4_000], rows.x[4_000:]))
     assert (judge.kept_name, judge.guessing) == ("balanced accuracy for y", pytest.approx(0.5))
     assert found.kept == pytest.approx(stats.norm.cdf(0.5), abs=3 * 0.015)
 
@@ -148,7 +198,7 @@ def test_a_search_resumes_and_takes_another_limit(make_sites, acvae, refused, ca
     command = "tune", "--data", rows, "--nuisance", "site", "--target", "state", "--out", out
     command += "--steps", 150, "--blind", "--max-leak"
     printed = acvae(*command, 0.9)
-    assert "6 to go" in printed and "baseline: raw features" in printed
+    assert "8 to go" in printed and "baseline: raw features" in printed
     first = (out / "model.h5").read_bytes()
     model = chainer_acvae.load(out)
     assert (model.predict(table.drop(columns="site")) == table.state).mean() > 0.95

@@ -32,7 +32,8 @@ def load(
     used = *config.nuisances, target, config.split_by
     flaw = data.flaws.get("y") if not target and nuisance != "y" else None
     data = _with_only(data, *used)
-    dataset = _arrays(data, test and _with_only(test, *used[:-1]), config, hold_out)
+    of_test = used[:-1] if config.validation else used
+    dataset = _arrays(data, test and _with_only(test, *of_test), config, hold_out)
     notes = [f"There is no target. {flaw}."] if flaw else []
     return dataclasses.replace(dataset, notes=(*notes, *dataset.notes))
 
@@ -72,9 +73,13 @@ def _images(data: Arrays, test: Arrays | None, config: Config, hold_out: bool) -
     shape = data.x.shape[1:]
     test_labels = labels(test) if test else None
     labelled, train, held_out = tables.prepare(labels(data), test_labels, config, hold_out)
-    return Dataset(
-        dataclasses.replace(labelled.schema, image_shape=shape),
-        with_pixels(labelled.train, data, train),
-        with_pixels(labelled.test, test if test and not config.validation else data, held_out),
-        (*labelled.notes, f"Images of {shape[0]} x {shape[1]} Bernoulli pixels. {NOT_IMAGES}"),
+    return dataclasses.replace(
+        labelled,
+        schema=dataclasses.replace(labelled.schema, image_shape=shape),
+        train=with_pixels(labelled.train, data, train),
+        test=with_pixels(labelled.test, test if test and not config.validation else data, held_out),
+        notes=(
+            *labelled.notes,
+            f"Images of {shape[0]} x {shape[1]} Bernoulli pixels. {NOT_IMAGES}",
+        ),
     )

@@ -32,8 +32,6 @@ def choose_groups(
     groups: np.ndarray, config: Config, has_test_set: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `choose_rows`, given each row's group, of which a fifth are held out whole."""
-    if has_test_set and not config.validation:
-        raise AcvaeError("--split-by draws the held-out rows, so it does not go with --test-data")
     names, numbers = np.unique(groups, return_inverse=True)
     if len(names) < (least := 3 + (config.validation and not has_test_set)):
         raise AcvaeError(

@@ -4,12 +4,11 @@ import contextlib
 import ctypes
 import dataclasses
 
-import numpy as np
 import pyarrow as pa
 
 from chainer_acvae.core import SHIPPED_DATA, AcvaeError, Config, counted, items, listed
 from chainer_acvae.data.limits import MAX_FEATURES, MIN_ROWS
-from chainer_acvae.data.prepare import convert, decide, notes
+from chainer_acvae.data.prepare import convert, decide, notes, subjects
 from chainer_acvae.data.prepare.doubts import doubts
 from chainer_acvae.data.prepare.extremes import Strays
 from chainer_acvae.data.prepare.fit import fitted
@@ -32,16 +31,6 @@ def _release_memory() -> None:
     pa.default_memory_pool().release_unused()
     with contextlib.suppress(OSError):  # only glibc has this
         ctypes.CDLL("libc.so.6").malloc_trim(0)
-
-
-def _groups(rows: Rows, name: str) -> np.ndarray:
-    parts = []
-    for chunk in Rows(dataclasses.replace(rows.table, memory=None), rows.chosen).chunks([name]):
-        codes, labels = (cells := chunk[name]).labels()
-        if cells.missing.any():
-            raise cells.error(cells.missing.argmax(), "but --split-by needs every row's group")
-        parts.append(np.array(labels, str)[codes])
-    return np.concatenate(parts)
 
 
 def prepare(
@@ -85,10 +74,11 @@ def prepare(
     first_rows = {row for seen in discrete for row in seen.first_rows.values()}
     train, held_out = Rows(table, usable.copy()), Rows(table, usable.copy())
     has_test_rows = has_test_set or not hold_out
+    whose = subjects.names(Rows(table, usable), config.split_by) if config.split_by else None
     train.chosen[usable], held_out.chosen[usable] = (
-        choose_groups(_groups(Rows(table, usable), config.split_by), config, has_test_rows)
-        if config.split_by
-        else choose_rows(int(usable.sum()), config, has_test_rows, first_rows)
+        choose_rows(int(usable.sum()), config, has_test_rows, first_rows)
+        if whose is None
+        else choose_groups(whose, config, has_test_rows)
     )
     if test:
         gaps = survey(test, names, required)
@@ -114,8 +104,18 @@ def prepare(
         (second,) = convert.splits(schema, [held_out], config.dtype, strays, new)
     else:
         first, second = convert.splits(schema, [train, held_out], config.dtype, new=new)
+    if whose is None or not config.split_by:
+        ignored = [] if test else sorted(set(table.columns) - set(names), key=table.columns.index)
+        across = subjects.unheeded(train, held_out, ignored, config)
+    else:
+        first = subjects.marked(first, whose[train.chosen[usable]])
+        theirs = (
+            subjects.names(held_out, config.split_by) if test else whose[held_out.chosen[usable]]
+        )
+        across = subjects.on_both_sides(first, second := subjects.marked(second, theirs), config)
     told += [rows_note(len(first), len(second), config, has_test_set)]
     told += [*notes.decisions(schema), *notes.new_groups(new, config)]
     if config.data not in SHIPPED_DATA:  # which are read as the paper read them
         told += [*doubts(surveys, columns), *strays.notes(), *notes.held_out(schema, second)]
-    return Dataset(schema, first, second, tuple(told)), train, held_out
+    labels = {name: list(found) for name, found in new.items() if found}
+    return Dataset(schema, first, second, (*told, *across), across, labels), train, held_out

@@ -10,7 +10,7 @@ from chainer_acvae.inference import alignment
 from chainer_acvae.inference.export import preparation
 from chainer_acvae.inference.fitted import Fitted
 
-FORMAT, VERSION, ALIGNED_VERSION = "acvae-export", 1, 2
+FORMAT, VERSION, ALIGNED_VERSION, LATER_STEPS_VERSION = "acvae-export", 1, 2, 3
 PARTS = ("encoder", "decoder", "predictor")
 
 
@@ -28,7 +28,8 @@ def write(model: Fitted, path: Path, part: str | None = None) -> list[str]:
     settings = model.config.to_json()
     about["settings"] = {key: settings[key] for key in ("method", "cond", "latent", "dtype")}
     if model.alignment:
-        about |= {"version": ALIGNED_VERSION, "alignment": model.alignment.kinds()}
+        version = LATER_STEPS_VERSION if model.alignment.has_later_steps else ALIGNED_VERSION
+        about |= {"version": version, "alignment": model.alignment.kinds()}
     metadata = {"acvae": json.dumps(about)}
     if suffix == ".onnx":
         try:

@@ -4,8 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 
-from chainer_acvae.inference.alignment import LARGEST_LOG_SCALE, Coupling, Shift, Step, Whitening
+from chainer_acvae.inference.alignment import (
+    LARGEST_LOG_SCALE,
+    Coupling,
+    Quantiles,
+    Shift,
+    SiluCoupling,
+    Step,
+    Whitening,
+)
 
 
 def mapped(graph: Any, steps: Sequence[Step], z: str, s: str, inverse: bool) -> str:
@@ -16,6 +25,8 @@ def mapped(graph: Any, steps: Sequence[Step], z: str, s: str, inverse: bool) -> 
             z = graph.apply("Add" if inverse else "Sub", z, means)
         elif isinstance(step, Whitening):
             z = _whitened(graph, step, z, given, inverse)
+        elif isinstance(step, Quantiles):
+            z = _interpolated(graph, step, z, given, inverse)
         else:
             z = _coupled(graph, step, z, given, inverse)
     return z
@@ -29,14 +40,36 @@ def _whitened(graph: Any, step: Whitening, z: str, given: str, inverse: bool) ->
     return apply("Squeeze", product, number([1]))
 
 
-def _coupled(graph: Any, step: Coupling, z: str, given: str, inverse: bool) -> str:
+def _interpolated(graph: Any, step: Quantiles, z: str, given: str, inverse: bool) -> str:
+    apply, number = graph.apply, graph.number
+    knots = np.broadcast_to(step.knots, step.values.shape)
+    xs, ys = (step.values, knots) if inverse else (knots, step.values)
+    groups = apply("ArgMax", _columns(graph, given, step.columns), axis=1, keepdims=0)
+    z, inner = apply("Unsqueeze", z, number([2])), apply("Gather", number(xs[..., 1:-1]), groups)
+    passed = apply("Cast", apply("Less", inner, z), to=onnx.TensorProto.INT64)
+    piece = apply("ReduceSum", passed, number([2]))
+    x, y, slope = (
+        apply("GatherElements", apply("Gather", number(table), groups), piece, axis=2)
+        for table in (xs, ys, np.diff(ys) / np.diff(xs))
+    )
+    return apply("Squeeze", apply("Add", y, apply("Mul", slope, apply("Sub", z, x))), number([2]))
+
+
+def _coupled(graph: Any, step: Coupling | SiluCoupling, z: str, given: str, inverse: bool) -> str:
     apply, number = graph.apply, graph.number
     fixed = [_columns(graph, z, step.fixed)] if len(step.fixed) else []
-    h = apply("MatMul", apply("Concat", *fixed, given, axis=1), number(step.W1))
-    for matrix, bias in (step.W2, step.b2), (step.W3, step.b3):
-        h = apply("Gemm", apply("Tanh", h), number(matrix), number(bias))
+    h = apply("Concat", *fixed, given, axis=1)
+    if isinstance(step, Coupling):
+        h, largest = apply("MatMul", h, number(step.W1)), LARGEST_LOG_SCALE
+        for matrix, bias in (step.W2, step.b2), (step.W3, step.b3):
+            h = apply("Gemm", apply("Tanh", h), number(matrix), number(bias))
+    else:
+        h, largest = apply("Gemm", h, number(step.W1[:-1]), number(step.W1[-1])), 1.0
+        for layer in step.W2, step.W3:
+            silu = apply("Mul", h, apply("Sigmoid", h))
+            h = apply("Gemm", silu, number(layer[:-1]), number(layer[-1]))
     shift, raw = graph.halves(h)
-    scale = apply("Exp", apply("Mul", apply("Tanh", raw), number(LARGEST_LOG_SCALE)))
+    scale = apply("Exp", apply("Mul", apply("Tanh", raw), number(largest)))
     moved = _columns(graph, z, step.moved)
     if inverse:
         moved = apply("Div", apply("Sub", moved, shift), scale)

@@ -12,6 +12,10 @@ SHOWN = 30
 STEPS = {
     "Shift": "z -= g means.",
     "Whitening": "z = z matrices[k], where g[columns[k]] is 1.",
+    "Quantiles": "each z[i] is interpolated from knots[i] to values[k, i], where g[columns[k]] is "
+    "1. The first and last straight pieces go on beyond the knots.",
+    "SiluCoupling": "[t, r] = [silu([silu([z[fixed], g, 1] W1), 1] W2), 1] W3, with silu(h) = "
+    "h sigmoid(h); then z[moved] = z[moved] exp(tanh(r)) + t.",
     "Coupling": "[t, r] = tanh(tanh([z[fixed], g] W1) W2 + b2) W3 + b3; then "
     f"z[moved] = z[moved] exp({LARGEST_LOG_SCALE:g} tanh(r)) + t.",
 }

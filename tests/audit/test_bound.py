@@ -1,0 +1,97 @@
+"""The bound on every adversary, against closed forms and over simulated samples."""
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+from chainer_acvae.auditing.bound import bound, margin, obstacle
+from chainer_acvae.data import Column
+from chainer_acvae.inference.alignment import Shift, Whitening, with_one
+from chainer_acvae.inference.posteriors import Posteriors
+
+
+def rows_of(means, groups, deviation=1.0, steps=()):
+    means = np.asarray(means, float).reshape(len(groups), -1)
+    given = with_one(np.eye(groups.max() + 1)[groups])
+    return Posteriors(means, np.zeros_like(means) + deviation, given, steps)
+
+
+def test_two_gaussians_give_their_closed_form():
+    groups = (np.arange(600) < 200).astype(int)
+    found = bound(rows_of(np.outer(groups, [0.6, 0.8]), groups), groups, None, 0)
+    assert found.estimate == pytest.approx(stats.norm.cdf(0.5**0.5), abs=0.01)
+    spread = (1 / 200 + 1 / 400) * (1 + 1 / 30)  # the rows, and thirty draws of each
+    assert found.auc - found.estimate == pytest.approx(np.sqrt(np.log(20) / 2 * spread))
+    assert found.shuffled < 0.54
+
+
+@pytest.mark.parametrize("by_map", [False, True])
+def test_a_leak_in_the_spread_alone_is_found(by_map):
+    """|3a| > |b| for a share (2/π)·arctan 3 of standard normal pairs."""
+    groups = np.arange(600) % 2
+    stretch = Whitening(np.arange(2), np.array([1.0, 3]).reshape(2, 1, 1))
+    noise, steps = (1.0, (stretch,)) if by_map else (1 + 2.0 * groups[:, None], ())
+    found = bound(rows_of(np.zeros(600), groups, noise, steps), groups, None, 0)
+    assert found.estimate == pytest.approx(2 / np.pi * np.arctan(3), abs=0.01)
+
+
+def test_a_map_that_undoes_the_difference_leaves_nothing():
+    groups = np.arange(600) % 2
+    undo = Shift(np.array([[0.0], [5], [0]])), Whitening(np.arange(2), np.c_[[1, 1 / 3]][..., None])
+    rows = rows_of(5 * groups, groups, 1 + 2.0 * groups[:, None], undo)
+    assert bound(rows, groups, None, 0).estimate == pytest.approx(0.5, abs=0.015)
+
+
+def test_three_groups_give_the_mean_auc_of_each_against_the_rest():
+    """Only the third differs. Each other one is told from half of its rest, and ties with half."""
+    groups = np.arange(600) % 3
+    apart = stats.norm.cdf(1.5 / 2**0.5)
+    found = bound(rows_of(1.5 * (groups == 2), groups), groups, None, 0)
+    assert found.estimate == pytest.approx((apart + 2 * (apart + 0.5) / 2) / 3, abs=0.01)
+
+
+def test_the_best_adversary_need_not_be_linear():
+    """One group lies at ±2, and the other at 0; the best score is the distance from 0."""
+    groups = np.arange(600) % 2
+    rows = rows_of(groups * np.where(np.arange(600) % 4 == 1, 2, -2), groups)
+    expected = integrate.quad(lambda t: stats.foldnorm.pdf(t, 2) * stats.halfnorm.cdf(t), 0, 9)[0]
+    assert bound(rows, groups, None, 0).estimate == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize("rows_each", [1, 25])
+def test_it_covers_the_populations_auc(rows_each):
+    """Means are N(g, 1) and the noise is N(0, 1), so the best AUC is Φ(½)."""
+    rng, truth, subjects = np.random.default_rng(0), stats.norm.cdf(0.5), 40
+    whose = np.repeat(np.arange(subjects), rows_each)
+    found = []
+    for seed in range(100):
+        means = rng.normal(np.arange(subjects) % 2)
+        rows = rows_of(means[whose], whose % 2)
+        found.append(bound(rows, whose % 2, whose, seed, draws=400))
+    estimates, bounds, _ = np.transpose(found)
+    assert estimates.mean() >= truth and (bounds >= truth).mean() >= 0.95
+    assert (estimates < truth).mean() > 0.2  # so the margin is needed
+
+
+def test_the_margin_counts_subjects():
+    groups, whose = np.arange(1_000) // 500, np.arange(1_000) // 50
+    assert margin(groups, whose, 10**9) == pytest.approx(np.sqrt(np.log(20) / 2 * (2 / 10)))
+    # With both groups in each of twenty subjects, a twentieth of the pairs are within one.
+    expected = np.sqrt(np.log(20) / 2 * 20 * (2 / 20) ** 2) + 1 / 20
+    assert margin(np.arange(1_000) % 2, whose, 10**9) == pytest.approx(expected)
+
+
+def test_wide_codes_get_a_bound_that_says_nothing():
+    rng, groups = np.random.default_rng(0), np.arange(800) % 2
+    found = bound(rows_of(rng.standard_normal((800, 20)), groups, 0.1), groups, None, 0)
+    assert found.auc == 1 and found.shuffled > 0.99
+
+
+def test_what_has_no_bound_says_why():
+    groups, site = np.arange(300) % 2, Column("site", "categorical", ("a", "b"))
+    rows = rows_of(groups, groups)
+    assert obstacle(rows, site, groups) is None
+    assert "continuous" in obstacle(rows, Column("age", "gaussian"), groups)
+    assert "unknown" in obstacle(None, site, groups)
+    assert "too little noise" in obstacle(rows_of(groups, groups, 1e-9), site, groups)
+    assert "more than 100" in obstacle(rows, site, np.arange(300))
