@@ -7,7 +7,7 @@ from typing import Any
 from chainer_acvae.experiments import claims
 from chainer_acvae.experiments.claims import Claim, Measure
 from chainer_acvae.experiments.grid import PAPERS, read_grid
-from chainer_acvae.experiments.results import Result
+from chainer_acvae.experiments.results import Result, matching
 from chainer_acvae.methods import METHODS
 from chainer_acvae.training.folder import run_name
 
@@ -20,6 +20,7 @@ SAME_NETWORKS: dict[str, dict[str, Any]] = {
     "KL, partial, γ = 8": {"cond": "partial", "gamma": 8},
     "Moyer's bound, partial, λ = 1": {"method": "invariant", **WANGS_NETWORKS},
 }
+ADVERSARIES = {7: "quick, and extra trees", 8: "patient"}  # by how many strict ones there were
 
 TITLE = "# Which of the papers' claims hold"
 PAGE = """\
@@ -70,8 +71,12 @@ planned after two German cells had failed, so they are not counted among the che
 
 ### The strict audit
 
-The same runs again. Each strict figure is the best of {adversaries}; an AUC of 0.5 is guessing.
-`xie` has a deterministic encoder, so its codes are its means.
+The same runs again. An AUC of 0.5 is guessing. `xie` has a deterministic encoder, so its codes are
+its means.
+
+Each strict figure is the best of the adversaries that its row names. **Quick** ones are networks of
+at most 2,500 steps and boosted trees. They can miss much of a leak, so their figures may be too
+low. **Patient** means that an adversary which trains until it stops gaining was among them.
 
 {strict}
 
@@ -91,6 +96,7 @@ The same runs again. Each strict figure is the best of {adversaries}; an AUC of 
 
 MNIST, on Wang's networks, for 100 epochs. The majority share is about 11%. Only audited runs count
 here, so that every figure in a row comes from the same weights. A row without ± has one seed.
+Compare only rows that have the same adversaries.
 
 {compared}
 
@@ -113,7 +119,6 @@ def render(results: Sequence[Result]) -> str:
         wang=_claims(wang),
         moyer=_claims(moyer),
         by_sex=_claims(claims.moyer_claims(results, claims.GERMAN_BY_SEX)),
-        adversaries=_adversaries(audited),
         strict=_strict(results),
         compared=_compared(audited),
         understated=_understated(audited),
@@ -132,10 +137,10 @@ def _claims(judged: Iterable[Claim]) -> str:
     return table(["Claim", "Holds if", "Paper", "Ours", "Verdict"], rows)
 
 
-def _adversaries(audited: Sequence[Result]) -> str:
-    words = {6: "six adversaries, without the extra trees", 7: "seven adversaries"}
-    counts = sorted({int(result.figures.get("adversaries", 6)) for result in audited} & set(words))
-    return ", or of ".join(map(words.__getitem__, counts or [7]))
+def _adversaries(results: Sequence[Result], experiment: dict[str, Any]) -> str:
+    runs = (run for run in matching(results, **experiment) if "sampled_accuracy" in run.figures)
+    counts = sorted({min(8, int(run.figures.get("adversaries", 6))) for run in runs})
+    return "; or ".join(ADVERSARIES.get(count, "quick") for count in counts) or "not run"
 
 
 def _strict(results: Sequence[Result]) -> str:
@@ -156,8 +161,8 @@ def _strict(results: Sequence[Result]) -> str:
         deterministic = not METHODS[experiment["method"]].noise_draws
         absent = "as sampled" if deterministic and any(figures) else "not run"
         cells = [f"{each:.3f}".removesuffix(" ± 0.000") if each else absent for each in figures]
-        rows.append([claims.moyer_label(experiment), *cells])
-    return table(["", *columns], rows)
+        rows.append([claims.moyer_label(experiment), *cells, _adversaries(results, experiment)])
+    return table(["", *columns, "Adversaries"], rows)
 
 
 def _compared(audited: Sequence[Result]) -> str:
@@ -169,11 +174,11 @@ def _compared(audited: Sequence[Result]) -> str:
         "On means, accuracy": ("mean_accuracy", ".1%"),
         "On means, AUC": ("mean_auc", ".3f"),
     }
-    rows = (
-        [label, *(f"{Measure(audited, name, **run):{form}}" for name, form in columns.values())]
-        for label, run in SAME_NETWORKS.items()
-    )
-    return table(["Censoring", *columns], rows)
+    rows = []
+    for label, run in SAME_NETWORKS.items():
+        cells = (f"{Measure(audited, name, **run):{form}}" for name, form in columns.values())
+        rows.append([label, *cells, _adversaries(audited, run)])
+    return table(["Censoring", *columns, "Adversaries"], rows)
 
 
 def _understated(audited: Sequence[Result]) -> str:
