@@ -1,4 +1,8 @@
-"""The experiment of Wang et al.: python train.py --cond full --lambda 20"""
+"""The experiment of Wang et al.: python train.py --cond full --lambda 20
+
+To read the experiment, or to copy it, open parity/paper.py. It is the same model in one file of
+plain Chainer, and gives the same weights. This command adds speed, run folders and your own data.
+"""
 
 import sys
 

@@ -171,3 +171,12 @@ def test_what_a_method_reports_is_logged(monkeypatch):
     with_term(monkeypatch, reported)
     last = assert_engines_agree(ROWS).history[-1]
     assert last["train_rows"] == 10 and last["train_kl"] > 0
+
+
+def test_a_refusal_shows_its_cause_and_a_bug_of_ours_is_not_taken_for_one(monkeypatch):
+    loss = Censored.loss
+    monkeypatch.setattr(Censored, "loss", lambda self, b, p, z: loss(self, b, p, z) + F.sum(z * z))
+    assert_falls_back(r"more than the tape's operations \(TypeError: unsupported operand")
+    monkeypatch.setattr("chainer_acvae.nn.Layout.miniature", lambda layout: layout.sizes + 1)
+    with pytest.raises(TypeError, match="concatenate tuple"):
+        trained(ROWS, lambda_=2)

@@ -59,7 +59,8 @@ class Schema:
 
     @property
     def layouts(self) -> Layouts:
-        x = Layout(math.prod(self.image_shape)) if self.image_shape else _layout(*self.features)
+        pixels = self.image_shape and Layout.of(bernoulli=math.prod(self.image_shape))
+        x = pixels or _layout(*self.features)
         y = _layout(self.target) if self.target else Layout()
         return Layouts(x, _layout(*self.nuisances), y)
 
@@ -94,9 +95,11 @@ def _by_kind(columns: Sequence[Column]) -> list[Column]:
 
 
 def _layout(*columns: Column) -> Layout:
-    kinds = [column.kind for column in columns]
-    sizes = tuple(len(column.categories) for column in columns if column.kind == "categorical")
-    return Layout(kinds.count("bernoulli"), kinds.count("gaussian"), sizes)
+    def size(kind: str) -> int | list[int]:
+        own = [len(column.categories) for column in columns if column.kind == kind]
+        return own if KINDS[kind].one_hot else len(own)
+
+    return Layout.of(**{kind: size(kind) for kind in KINDS})
 
 
 @dataclass(frozen=True)

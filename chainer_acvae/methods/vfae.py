@@ -15,7 +15,7 @@ class VFAE(Method):
     supervised = True
 
     def __init__(self, config: Config, layouts: Layouts) -> None:
-        if layouts.s.gaussian or not layouts.s.categorical:
+        if not layouts.s.is_groups:
             option = quoted(
                 f"{'COLUMN' if config.other_nuisances else config.nuisance}=categorical"
             )

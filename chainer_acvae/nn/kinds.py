@@ -19,6 +19,7 @@ class Bernoulli:
     """Two labels, or numbers in 0..1. A network gives a logit."""
 
     name, label, outputs_per_feature, bounds = "bernoulli", "Bernoulli", 1, (0, 1)
+    one_hot = False
 
     def nll(self, x: Array, logits: Variable, as_published: bool = False) -> Variable:
         """softplus(l) − x·l. Published ELBOs round it in their own order, and must verify."""
@@ -40,6 +41,7 @@ class Gaussian:
     """Standardised numbers. A network gives [mean | raw], and the variance is e^raw + a floor."""
 
     name, label, outputs_per_feature, bounds = "gaussian", "Gaussian", 2, (-math.inf, math.inf)
+    one_hot = False
     MIN_VARIANCE = 0.01  # or a column with one very common value has unbounded likelihood
 
     def nll(self, x: Array, outputs: Variable) -> Variable:
@@ -77,6 +79,7 @@ class Categorical:
     """Labels, stored by number and fed one-hot. A network gives a logit for each."""
 
     name, label, outputs_per_feature = "categorical", "categorical", 1
+    one_hot = True
 
     def nll(self, one_hot: Array, logits: Variable) -> Variable:
         return -F.sum(F.log_softmax(logits) * one_hot)

@@ -2,59 +2,79 @@
 
 import functools
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from chainer_acvae.core import Array, array_module, side_by_side
-from chainer_acvae.nn.kinds import BERNOULLI, CATEGORICAL, GAUSSIAN
+from chainer_acvae.nn.kinds import KINDS
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The three forms of a variable, each with its blocks in this order:
+    """A variable as blocks of columns, in the order of `KINDS`. It has three forms:
 
-    stored:   Bernoulli values | Gaussian values | one category number per column
-    features: Bernoulli values | Gaussian values | one one-hot group per column
-    outputs:  logits | means | raw variances | one group of logits per column
+    stored:   values, or one category number for each one-hot block
+    features: values, or one-hot groups
+    outputs:  what a network gives for each block
     """
 
-    bernoulli: int = 0
-    gaussian: int = 0
-    categorical: tuple[int, ...] = ()
+    sizes: tuple[tuple[str, int], ...] = ()  # each block's kind, and its number of features
 
-    @property
+    @classmethod
+    def of(cls, **sizes: int | Sequence[int]) -> "Layout":
+        """By kind: how many columns there are or, if it is one-hot, each one's categories."""
+        ordered = sorted(sizes, key=list(KINDS).index)
+        return cls(tuple((kind, int(n)) for kind in ordered for n in np.ravel(sizes[kind]) if n))
+
+    def count(self, kind: Any) -> int:
+        """The stored columns of one kind."""
+        return sum(1 if kind.one_hot else size for name, size in self.sizes if name == kind.name)
+
+    @functools.cached_property
     def columns(self) -> int:
-        return self.bernoulli + self.gaussian + len(self.categorical)
+        return sum(map(self.count, KINDS.values()))
 
-    @property
+    @functools.cached_property
     def features(self) -> int:
-        return self.bernoulli + self.gaussian + sum(self.categorical)
+        return sum(size for _, size in self.sizes)
 
     @property
     def outputs(self) -> int:
         return self.blocks[-1].outputs.stop
 
     @functools.cached_property
+    def groups(self) -> tuple[int, ...]:
+        """The sizes of the one-hot blocks, which come last."""
+        return tuple(size for name, size in self.sizes if KINDS[name].one_hot)
+
+    @property
+    def is_groups(self) -> bool:
+        return 0 < len(self.groups) == self.columns
+
+    @functools.cached_property
     def blocks(self) -> tuple["Block", ...]:
-        kinds: list[tuple[Any, int]] = [(BERNOULLI, self.bernoulli), (GAUSSIAN, self.gaussian)]
-        kinds += [(CATEGORICAL, size) for size in self.categorical]
         blocks, feature, output = [], 0, 0
-        for kind, size in kinds:
-            end, output_end = feature + size, output + size * kind.outputs_per_feature
-            if size:
-                blocks.append(Block(kind, slice(feature, end), slice(output, output_end)))
+        for name, size in self.sizes:
+            end, output_end = feature + size, output + size * KINDS[name].outputs_per_feature
+            blocks.append(Block(KINDS[name], slice(feature, end), slice(output, output_end)))
             feature, output = end, output_end
         return tuple(blocks)
 
+    def miniature(self) -> "Layout":
+        """With a few columns of each kind."""
+        numeric = [(name, min(size, 4)) for name, size in self.sizes if not KINDS[name].one_hot]
+        return Layout((*numeric, *self.sizes[len(numeric) :][:2]))
+
     def expand(self, stored: Array) -> Array:
         """Features from stored rows. One-hot groups exist only a batch at a time."""
-        if not self.categorical:
+        if not self.groups:
             return stored
         source, level = _one_hot_plan(self, array_module(stored), getattr(stored.device, "id", 0))
         one_hot = (stored.take(source, axis=1) == level).astype(stored.dtype)
-        numeric = self.bernoulli + self.gaussian
+        numeric = self.columns - len(self.groups)
         return side_by_side(stored[:, :numeric], one_hot) if numeric else one_hot
 
     def point_estimate(self, outputs: Array) -> Array:
@@ -93,6 +113,6 @@ class Batch(NamedTuple):
 @functools.lru_cache(maxsize=32)
 def _one_hot_plan(layout: Layout, xp: Any, device_id: int) -> tuple[Array, Array]:
     """For each one-hot slot, its stored column and its category; kept on the device."""
-    columns = np.arange(len(layout.categorical)) + layout.bernoulli + layout.gaussian
-    levels = list(itertools.chain.from_iterable(map(range, layout.categorical)))
-    return xp.asarray(np.repeat(columns, layout.categorical)), xp.asarray(levels, "float32")
+    columns = np.arange(layout.columns - len(layout.groups), layout.columns)
+    levels = list(itertools.chain.from_iterable(map(range, layout.groups)))
+    return xp.asarray(np.repeat(columns, layout.groups)), xp.asarray(levels, "float32")

@@ -34,7 +34,7 @@ def nll(outputs: Variable, *, observed: Array, layout: Layout) -> Variable:
     For the decoder this is the second term of Wang Eq. 4; for the adversary, the
     cross-entropy of Eq. 6; for the predictor, the first term of Moyer Eq. 31.
     """
-    if layout.features == layout.bernoulli and not chainer.config.train:
+    if not chainer.config.train and layout.count(BERNOULLI) == layout.features:
         rows = array_module(observed).asarray(len(outputs), observed.dtype)
         return BERNOULLI.nll(observed, outputs, as_published=True) / rows
     cuts = [block.outputs.start for block in layout.blocks[1:]]

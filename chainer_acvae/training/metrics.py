@@ -112,7 +112,7 @@ class Evaluator:
     def _each_nuisance(self, observed: np.ndarray, outputs: np.ndarray) -> dict[str, Array]:
         layout, means = self._method.layouts.s, {}
         parts: list[tuple[Any, slice, slice]] = [
-            (GAUSSIAN, slice(n, n + 1), slice(n, n + 1)) for n in range(layout.gaussian)
+            (GAUSSIAN, slice(n, n + 1), slice(n, n + 1)) for n in range(layout.count(GAUSSIAN))
         ]
         parts += [block for block in layout.blocks if block.kind is CATEGORICAL]
         for column, (kind, given, guessed) in zip(

@@ -26,7 +26,7 @@ def baselines(dataset: Dataset, seed: int, blind: bool) -> dict[str, Pair]:
         found[STANDARDISED] = _standardised(found[RAW].astype(float), s, continuous, fitted)
     if (prediction := _prediction(raw, dataset, seed)) is not None:
         found[PREDICTION] = prediction
-        if not (blind or schema.layouts.s.gaussian):
+        if schema.layouts.s.is_groups and not blind:
             jitter = stream(seed, "baseline jitter").standard_normal(prediction.shape)
             jittered = prediction + JITTER * prediction[fitted].std(axis=0) * jitter
             found[QUANTILE] = _quantiles(jittered, s, fitted)

@@ -30,7 +30,7 @@ def trials(given: Config, dataset: Dataset, steps: int, blind: bool) -> list[Con
             )
         ]
         options.append({"method": "xie", "lambda_": 1.0})
-        if not schema.layouts.s.gaussian:
+        if schema.layouts.s.is_groups:
             options.append({"method": "vfae", "alpha": 3.0 * columns, "lambda_": 30.0 * columns})
         # Few dimensions can be aligned exactly, and their bound is tight. The last only predicts.
         predicting = {"method": "xie", "lambda_": 0.0, "cond": cond, "learning_rate": 0.001}

@@ -155,7 +155,7 @@ class Search:
     def _hides_all(self, candidate: Candidate) -> bool:
         """One number has the same quantiles in every group of one nuisance."""
         layout = self.dataset.schema.layouts.s
-        one_nuisance = layout.columns == 1 and not layout.gaussian
+        one_nuisance = layout.columns == 1 and layout.is_groups
         return one_nuisance and (candidate.map, candidate.config.latent) == ("quantile", 1)
 
     def _checked(self, candidate: Candidate, model: Model, limit: Limit) -> Candidate:

@@ -107,7 +107,7 @@ class RecordingEngine(StockEngine):
 
 def package_layout(columns: Settings | None) -> Layout:
     columns = columns or layout()
-    return Layout(columns["bernoulli"], columns["gaussian"], tuple(columns["categorical"]))
+    return Layout.of(**columns)
 
 
 def build(settings: Settings, device: str) -> methods.Method:

@@ -135,7 +135,7 @@ def test_refusals(vib, tmp_path, refused):
 def test_many_raw_features_give_way_to_their_principal_components(monkeypatch):
     monkeypatch.setattr(features, "CELLS_AT_ONCE", 500 * 70)
     stored = np.random.default_rng(0).integers(5, size=(300, 1)).astype("float32") * 100
-    raw, words = features.raw_features(Pair(stored, stored[:9]), Layout(categorical=(500,)), 0)
+    raw, words = features.raw_features(Pair(stored, stored[:9]), Layout.of(categorical=(500,)), 0)
     assert raw.train.shape == (300, 64) and words == "raw features (64 principal components)"
     squared_distances = ((raw.train[:, None] - raw.test) ** 2).sum(axis=2)
     np.testing.assert_allclose(squared_distances, 2 * (stored != stored[:9].T), atol=1e-4)

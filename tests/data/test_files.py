@@ -169,7 +169,11 @@ def test_arrays_are_read_as_a_table(tmp_path, name):
     s, y = np.array(["é", "b", "c"] * 10), rng.normal(size=(30, 1))
     path = save_arrays(tmp_path / name, x=x, s=s, y=y, subject=np.arange(30))
     dataset = datasets.load(Config(data=path, test_data=path, dtype="float64"))
-    assert dataset.schema.layouts == (Layout(1, 2), Layout(categorical=(3,)), Layout(gaussian=1))
+    assert dataset.schema.layouts == (
+        Layout.of(bernoulli=1, gaussian=2),
+        Layout.of(categorical=(3,)),
+        Layout.of(gaussian=1),
+    )
     scaled = (x - x.mean(0)) / x.std(0)
     np.testing.assert_allclose(dataset.train.x, np.c_[x[:, 2], scaled[:, :2]], atol=1e-13)
     np.testing.assert_array_equal(dataset.train.s[:, 0], [2, 0, 1] * 10)
@@ -186,7 +190,7 @@ def test_stacks_of_bytes_or_of_0_to_1_are_images(tmp_path):
         assert dataset.schema.image_shape == (4, 5) and dataset.schema.nuisance.kind == "gaussian"
         np.testing.assert_array_equal(dataset.train.x, images[1:].reshape(29, 20) / 255)
     signals = datasets.load(Config(data=save_arrays(path, x=images - 100.0, s=s)))
-    assert signals.schema.layouts.x == Layout(gaussian=20)
+    assert signals.schema.layouts.x == Layout.of(gaussian=20)
 
 
 @pytest.mark.parametrize(

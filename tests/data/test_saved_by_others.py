@@ -155,7 +155,7 @@ def test_an_array_that_is_not_used_does_not_matter(signals, tmp_path):
 def test_signals_between_0_and_1_need_not_be_images(signals, tmp_path):
     assert "--kind 'x*=gaussian'" in arrays(tmp_path, signals).notes[-1]
     found = arrays(tmp_path, signals, kinds="x*=gaussian")
-    assert found.schema.image_shape is None and found.schema.layouts.x.gaussian == 8
+    assert found.schema.image_shape is None and found.schema.layouts.x.sizes == (("gaussian", 8),)
     np.testing.assert_allclose(found.train.x.std(axis=0), 1, rtol=1e-5)
 
 

@@ -19,7 +19,7 @@ def kinds(dataset):
 def test_rows_are_stored_by_kind_and_scaled_on_the_training_rows(people, load, saved):
     train, test = people[:40], people[40:]
     dataset = load(train, test_data=saved(test, "test.csv"), dtype="float64")
-    assert dataset.schema.layouts.x == Layout(1, 2, (3,))
+    assert dataset.schema.layouts.x == Layout.of(bernoulli=1, gaussian=2, categorical=(3,))
     numbers = ["height", "visits"]
     for frame, split in ((train, dataset.train), (test, dataset.test)):
         scaled = (frame[numbers] - train[numbers].mean()) / train[numbers].std(ddof=0)
@@ -118,15 +118,15 @@ def test_a_pandas_category_of_numbers_stays_categorical(people, load):
 
 
 def test_a_nuisance_of_numbers_is_classes_if_few_and_whole(people, load):
-    assert load(people, nuisance="visits").schema.layouts.s == Layout(categorical=(9,))
+    assert load(people, nuisance="visits").schema.layouts.s == Layout.of(categorical=(9,))
     continuous = load(people, nuisance="height", dtype="float64")
-    assert continuous.schema.layouts.s == Layout(gaussian=1)
+    assert continuous.schema.layouts.s == Layout.of(gaussian=1)
     np.testing.assert_allclose(
         [continuous.train.s.mean(), continuous.train.s.std()], [0, 1], atol=1e-13
     )
     people["site"] = np.arange(60) % 30
     assert "give --kind 'site=categorical'" in load(people).notes[-1]
-    assert load(people, kinds=["site=categorical"]).schema.layouts.s == Layout(categorical=(30,))
+    assert load(people, kinds=["site=categorical"]).schema.layouts.s == Layout.of(categorical=(30,))
 
 
 def test_incomplete_rows_are_dropped_and_counted(people, load):
@@ -220,6 +220,6 @@ def test_a_thousand_categories_are_the_limit(people, load, kind):
     many = pd.concat([people] * 40, ignore_index=True)
     prefix = "" if kind else "c"
     dataset = load(many.assign(code=[f"{prefix}{n % 1000}" for n in many.index]), kinds=kind)
-    assert dataset.schema.layouts.x.categorical == (3, 1000)
+    assert dataset.schema.layouts.x.groups == (3, 1000)
     with pytest.raises(AcvaeError, match="'code' has more than 1,000 categories"):
         load(many.assign(code=[f"{prefix}{n % 1001}" for n in many.index]), kinds=kind)

@@ -74,7 +74,7 @@ def test_the_quantile_map_makes_each_group_normal_but_for_the_room_that_it_is_gi
     z = np.where(groups, 1 + rng.exponential(size=4_000), rng.choice([-2, 0], 4_000))
     rows = posteriors(z[:, None], groups, 0.2)
     held, high = np.arange(4_000) < 500, z > np.quantile(z, 0.7)
-    steps = quantiles.quantile_steps(rows, held, Layout(0, 0, (2,)), room, high)
+    steps = quantiles.quantile_steps(rows, held, Layout.of(categorical=(2,)), room, high)
     u = rows.then(*steps).repeated(100_000).sample(rng)[:, 0]
     for own in u[::2], u[1::2]:
         found = stats.kstest(own, "norm")
@@ -90,7 +90,7 @@ def test_the_linear_map_finds_each_groups_mean_and_symmetric_root():
     roots = np.array([[[2, 0.5], [0.5, 1]], [[0.5, 0], [0, 3]]])
     white = rng.standard_normal((len(groups), 2))
     rows = posteriors(means[groups] + np.einsum("ni,nij->nj", white, roots[groups]), groups)
-    steps = linear.linear_steps(rows, rng.random(len(rows)) < 0.2, Layout(0, 0, (2,)), rng)
+    steps = linear.linear_steps(rows, rng.random(len(rows)) < 0.2, Layout.of(categorical=(2,)), rng)
     assert np.square(through(steps, rows.mean, rows.given)[0] - white).mean() < 1e-3
 
 
@@ -98,7 +98,7 @@ def test_tiny_groups_that_do_not_differ_are_not_made_to():
     rng = np.random.default_rng(3)
     groups = np.arange(200) % 50  # four rows each, in six dimensions
     rows = posteriors(rng.standard_normal((200, 6)), groups)
-    steps = linear.linear_steps(rows, np.arange(200) < 50, Layout(0, 0, (50,)), rng)
+    steps = linear.linear_steps(rows, np.arange(200) < 50, Layout.of(categorical=(50,)), rng)
     fresh = through(steps, rng.standard_normal((200, 6)), rows.given)[0]
     assert 0.85 < fresh.var() < 1.2
 
@@ -107,7 +107,7 @@ def test_a_continuous_nuisance_is_regressed_out():
     rng = np.random.default_rng(4)
     age, rest = rng.standard_normal((5_000, 1)), rng.standard_normal((5_000, 2))
     rows = Posteriors(rest + age * [2, -1], np.full((5_000, 2), 1e-3), with_one(age))
-    steps = linear.linear_steps(rows, np.arange(5_000) < 999, Layout(0, 1), rng)
+    steps = linear.linear_steps(rows, np.arange(5_000) < 999, Layout.of(gaussian=1), rng)
     assert np.square(through(steps, rows.mean, rows.given)[0] - rest).mean() < 5e-3
 
 
