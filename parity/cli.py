@@ -11,11 +11,14 @@ from typing import Any, NoReturn
 from parity.cases.export import export
 from parity.cases.files import SUFFIXES, VECTORS, Case, case_paths, matching, read_case
 from parity.cases.suite import suite
+from parity.checking.declaration import merged
+from parity.checking.declared_case import declared_for_cases
 from parity.checking.report import strict_json
 from parity.checking.selftest import selftest
 from parity.checking.survey import survey
 from parity.errors import ParityError
 from parity.mistakes import CATALOGUE, CONSTANTS
+from parity.mistakes.choices import CHOICES
 from parity.whole_run import bands
 from parity.whole_run.judgement import Judgement
 from parity.whole_run.loader import check_loader
@@ -38,7 +41,7 @@ def print_json(content: dict[str, Any]) -> None:
 def list_command(args: argparse.Namespace) -> int:
     rows: list[dict[str, Any]]
     if args.mistakes:
-        known = [*CATALOGUE, *CONSTANTS]
+        known = [*CATALOGUE, *CONSTANTS, *CHOICES]
         rows = [{"name": m.name(), "diagnosis": m.diagnosis(), "cure": m.cure} for m in known]
         lines = [f"{row['name']}\n  {row['diagnosis']}\n  Cure: {row['cure']}" for row in rows]
     else:
@@ -73,6 +76,12 @@ def setting(text: str) -> tuple[str, Any]:
         return key.replace("-", "_"), json.loads(value)
     except json.JSONDecodeError:
         return key.replace("-", "_"), value
+
+
+def declared_choice(text: str) -> dict[str, Any]:
+    key, value = setting(text)
+    name, _, part = key.partition(".")
+    return {name: {part: value} if part else value}
 
 
 def recordings(args: argparse.Namespace) -> Iterable[Case]:
@@ -113,7 +122,9 @@ def bits_command(args: argparse.Namespace) -> int:
 
 
 def check_command(args: argparse.Namespace) -> int:
-    result = survey(args.answers, args.case, args.cases)
+    declaration = merged(args.declare)
+    declared_for_cases(declaration)
+    result = survey(args.answers, args.case, args.cases, **declaration)
     if args.json:
         reports = [report.as_json() for report in result.reports]
         absent = {"unanswered": result.unanswered, "newer": result.newer}
@@ -198,6 +209,15 @@ def parser() -> Parser:
     bits.add_argument("--steps", type=int, default=EPOCH, help=f"(default {EPOCH}, one epoch)")
     checking.add_argument("answers", type=Path, help="CASE.npz, .h5 or .safetensors, or a folder")
     checking.add_argument("--allow-partial", action="store_true", help="exit 0 on a partial pass")
+    checking.add_argument(
+        "--declare",
+        nargs="+",
+        action="extend",
+        default=[],
+        type=declared_choice,
+        metavar="SETTING=VALUE",
+        help="where the port means to differ from the paper, as in activation=relu",
+    )
     loader.add_argument("epochs", type=Path, help="arrays epoch1/x, epoch1/s, epoch2/x, epoch2/s")
     curves.add_argument(
         "table", type=Path, help="CSV or .jsonl: epoch, elbo, kl, adversary_accuracy"

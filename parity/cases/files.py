@@ -33,6 +33,7 @@ class Case:
     tolerances: dict[str, float] = field(default_factory=dict, repr=False)
     recorded_with: str = ""
     edition: int = 1  # cases that a release adds get the next number
+    choices: tuple[type, ...] = ()  # a port's declared changes to the reference; never stored
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -112,7 +113,7 @@ def read_case(path: Path, arrays: bool = True) -> Case:
             recorded_with=about["recorded_with"],
             edition=int(about.get("edition", 1)),
         )
-    except (OSError, KeyError, RuntimeError, json.JSONDecodeError) as error:
+    except (OSError, KeyError, RuntimeError, TypeError, json.JSONDecodeError) as error:
         raise ParityError(f"cannot read the case {path}: {error}") from error
 
 

@@ -1,11 +1,14 @@
 """Judge one answer against one case."""
 
 from pathlib import Path
+from typing import Any
 
 from parity.cases.files import Case, load_case, suggestion
 from parity.checking.answers import Answer, read_answer
 from parity.checking.comparison import differences, worst_excess
+from parity.checking.declared_case import as_declared
 from parity.checking.diagnosis import diagnose
+from parity.checking.findings import accepting
 from parity.checking.report import Report
 from parity.checking.tolerances import comparable
 from parity.reference.architecture import layer_shapes
@@ -48,26 +51,37 @@ def sort_out(answer: Tensors, shapes: Shapes) -> tuple[Tensors, list[str]]:
     return usable, problems
 
 
-def check(case: Case | str | Path, answer: Answer) -> Report:
-    """Compare a port's tensors, given as a mapping or a file, with a case."""
+def check(case: Case | str | Path, answer: Answer, **declaration: Any) -> Report:
+    """Compare a port's tensors, given as a mapping or a file, with a case.
+
+    Keywords declare where the port means to differ from the paper: `activation`, `sigma`,
+    `likelihood`, `reduction`, `optimiser` and `adversary`.
+    """
     case = case if isinstance(case, Case) else load_case(case)
-    given, shapes = read_answer(answer), answer_shapes(case)
+    given = read_answer(answer)
+    case = as_declared(case, declaration, given) if declaration else case
+    shapes = answer_shapes(case)
     usable, problems = sort_out(given, shapes)
     tensors = comparable(case, usable)
+    findings, stages = diagnose(case, tensors)
     return Report(
         case=case.name,
         compared=len(usable),
         missing=[name for name in shapes if name not in given],
         problems=problems,
-        findings=diagnose(case, tensors),
+        findings=findings,
         differing=[d.tensor for d in differences(tensors, case.expected, case.tolerances)],
         worst=worst_excess(tensors, case.expected, case.tolerances),
+        stages=stages,
+        declaration=accepting(findings, declaration),
     )
 
 
-def assert_matches(case: Case | str | Path, answer: Answer, *, allow_partial: bool = False) -> None:
+def assert_matches(
+    case: Case | str | Path, answer: Answer, *, allow_partial: bool = False, **declaration: Any
+) -> None:
     """For a port's own tests: raise AssertionError with the report unless the answer passes."""
     __tracebackhide__ = True
-    report = check(case, answer)
+    report = check(case, answer, **declaration)
     if not report.acceptable(allow_partial):
         raise AssertionError(str(report))

@@ -15,6 +15,13 @@ from parity.reference.operations import Array, Tensors
 SINGLE, HALF = 4e-6, 2e-2
 
 
+def slight(error: float) -> str:
+    return (
+        f"It is off by only {error:.0e} of its scale. Look for a small constant, such as 1e-8 "
+        "added to a variance, or for one value that is kept in float32."
+    )
+
+
 def quantities(case: Case, name: str) -> dict[str, float]:
     """The numbers by which a port is likely to multiply or divide once too often."""
     settings = case.settings
@@ -59,12 +66,14 @@ def precision(case: Case, name: str, answer: Tensors, expected: Array) -> str | 
     first_step = not re.match(r"step(?!1/)", name)
     # Adam's small mistakes are as small as rounding, and so is everything that follows them.
     before_adam = first_step and not re.search(r"/(m|v|weight)/", name)
-    with np.errstate(over="ignore"):
-        rounded = (got.astype("f4") == got).all() or (before_adam and error <= SINGLE)
-    if case.settings["dtype"] == "float64" and error <= RELATIVE["float32"] and rounded:
-        return "It is right to float32's tolerance: is something rounded to single precision?"
+    if case.settings["dtype"] == "float64" and error <= RELATIVE["float32"]:
+        with np.errstate(over="ignore"):
+            if (got.astype("f4") == got).all():
+                return "It is right to float32's tolerance, and is rounded to single precision."
+        if before_adam and error <= SINGLE:
+            return slight(error)
     earliest = name == next(key for key in case.expected if key in answer) and got.ndim == 2
-    product = re.search(r"(?<!grad)/\w+/l\d+$", name) or (earliest and "/grad/" not in name)
+    product = re.search(r"main/encoder/l\d+$", name) or (earliest and "/grad/" not in name)
     if case.settings["kind"] == "training" and before_adam and product and SINGLE < error <= HALF:
         return (
             f"It is off by {error:.0e} of its scale, as after products in TF32, float16 or "

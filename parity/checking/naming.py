@@ -1,9 +1,10 @@
 """Which mistakes explain a difference, on evidence that a coincidence would not give."""
 
+import functools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import combinations, takewhile
+from itertools import combinations, product, takewhile
 
 import numpy as np
 
@@ -18,9 +19,10 @@ from parity.checking.simulation import (
     unexplained,
 )
 from parity.checking.tolerances import magnitude
-from parity.mistakes import CONSTANTS
 from parity.mistakes.adam import TorchAdam
+from parity.mistakes.choices import ErrorLikelihood
 from parity.mistakes.constants import CensoringWeight, Constant
+from parity.mistakes.likelihoods import NllAveragedOverPixels, NllSummedOverRows
 from parity.mistakes.mistake import Mistake
 from parity.reference.operations import Array, Tensors
 
@@ -30,6 +32,7 @@ DIGITS_FOR_A_SECOND = 3  # there are about a thousand pairs to choose from
 # A free constant can mimic another mistake to within the tolerance, so it must come as close
 # as right ports do: to this share of it.
 CLOSELY = {"float32": 0.35, "float64": 0.01}
+NEARLY = 1e-6  # of a mistake's effect: what a guard such as + 1e-8 beside it may leave over
 
 
 def digits(got: Array, simulated: Array, right: Array) -> float:
@@ -54,24 +57,42 @@ class Question:
     name: str
     made: Mistakes
     suspects: list[type[Mistake]]
+    constants: list[type[Constant]]
 
     def tensor(self, *mistakes: type[Mistake]) -> Array:
         return self.simulator.tensor((*self.made, *mistakes), self.name)
 
+    def may_show(self, mistake: type[Mistake], *beside: type[Mistake]) -> bool:
+        """Saves simulating a mistake in code that runs only after the tensor."""
+        return bool(mistake.replaces() & self.simulator.used((*self.made, *beside), self.name))
+
+    @functools.cached_property
+    def relevant(self) -> list[type[Mistake]]:
+        return [mistake for mistake in self.suspects if self.may_show(mistake)]
+
     def explanations(self) -> Iterator[list[Mistakes]]:
         """The simplest kind first. Each list has those that fit equally well."""
-        yield self.best((mistake,) for mistake in self.suspects)
+        yield self.best((mistake,) for mistake in self.relevant)
         finite = np.isfinite(self.answer[self.name]).all()
         if finite and self.simulator.case.settings["kind"] != "initialisation":
             yield self.best(self.fitted())
             yield self.best(self.pairs())
 
+    def nearly(self) -> list[Mistakes]:
+        """Those that leave a remainder beyond float64's tolerance, but far below their effect."""
+        got, right = self.answer[self.name], self.tensor()
+        allowed = NEARLY * min(residual(got, right), magnitude(got))
+        if self.simulator.case.settings["dtype"] != "float64" or not allowed < math.inf:
+            return []
+        least = self.simulator.case.tolerances[self.name]
+        return [(m,) for m in self.relevant if least < residual(got, self.tensor(m)) < allowed]
+
     def fitted(self, *beside: type[Mistake]) -> Iterator[Mistakes]:
         known = {mistake.name() for mistake in self.made}
         if lacks_adversary(self.simulator.case):
             known.add(CensoringWeight.name())
-        for constant in CONSTANTS:
-            if constant.name() not in known:
+        for constant in self.constants:
+            if constant.name() not in known and self.may_show(constant, *beside):
                 found = [(constant.at(value), *beside) for value in self.values(constant, beside)]
                 yield from self.best(found)[:1]
 
@@ -103,7 +124,7 @@ class Question:
         case, got, right = self.simulator.case, self.answer[self.name], self.tensor()
         moved = {
             mistake: tensor - right
-            for mistake in self.suspects
+            for mistake in self.relevant
             if np.isfinite(tensor := self.tensor(mistake)).all() and (tensor != right).any()
         }
         allowed = rescaled(case, self.name, got) + residual(got, right) / 1000
@@ -112,6 +133,8 @@ class Question:
                 yield first, second
         if TorchAdam in moved:  # whose epsilon, rate or decay is wrong as well
             yield from self.fitted(TorchAdam)
+        errors = [mistake for mistake in moved if issubclass(mistake, ErrorLikelihood)]
+        yield from product(moved.keys() & {NllAveragedOverPixels, NllSummedOverRows}, errors)
 
     def best(self, candidates: Iterable[Mistakes]) -> list[Mistakes]:
         """Those that give the port's numbers up to the difference, and furthest beyond it."""
@@ -133,6 +156,8 @@ class Question:
 
     def convincing(self, candidate: Mistakes, simulated: Tensors, stop: str | None) -> bool:
         right = self.simulator.trace(self.made)
+        if stop and not any(unexplained(self.simulator.case, self.answer, {stop: right[stop]})):
+            return False  # it would spoil a tensor that is right
         names = [name for name in takewhile(lambda n: n != stop, simulated) if name in self.answer]
         fitted = issubclass(candidate[0], Constant)
         if fitted and not self.closely(simulated):
@@ -141,7 +166,8 @@ class Question:
         for name in names:
             if not (fitted and self.follows_from_fit(name)):
                 got = self.answer[name]
-                evidence[got.tobytes()] = digits(got, simulated[name], right[name])
+                shared = digits(got, simulated[name], right[name])
+                evidence[got.tobytes()] = max(shared, evidence.get(got.tobytes(), 0))
         needed = DIGITS + DIGITS_FOR_A_SECOND * (len(candidate) - 1)
         return sum(sorted(evidence.values())[-WITNESSES:]) >= needed
 

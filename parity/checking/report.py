@@ -3,12 +3,18 @@
 import math
 import re
 import textwrap
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from itertools import groupby
 from typing import Any, Literal
 
-from parity.checking.diagnosis import Finding
+from parity.checking.declaration import as_arguments
+from parity.checking.findings import Finding, Stage
 
 Verdict = Literal["pass", "partial", "fail"]
+WIDTH, NO_BREAK = 100, "\N{NO-BREAK SPACE}"
+INCONSISTENT, DIFFERS = "Inconsistent with itself", "Differs from the paper"
+UNNAMED = "Differs, and the evidence does not say why"
 
 
 def abridged(items: list[str], most: int = 5) -> list[str]:
@@ -23,31 +29,65 @@ def families(names: list[str]) -> list[str]:
     return list(dict.fromkeys("/".join(p[:2]) + ("/*" if p[2:] else "") for p in parts))
 
 
-def describe(finding: Finding, heading: str) -> list[str]:
+def wrapped(text: str, indent: int) -> list[str]:
+    margin = " " * indent
+    return textwrap.wrap(text, WIDTH, initial_indent=margin, subsequent_indent=f"{margin}  ")
+
+
+def heading_of(finding: Finding) -> str:
+    kinds = {cause.inconsistent for cause in finding.causes}
+    if len(kinds) != 1:
+        return UNNAMED
+    return INCONSISTENT if kinds.pop() else DIFFERS
+
+
+def describe(finding: Finding) -> list[str]:
     d = finding.difference
-    step = f" (step {d.step})" if d.step else ""
     place = (
         f"{d.elements_wrong} of {d.elements} wrong, worst at {list(d.index)}: " if d.index else ""
     )
-    lines = [
-        f"{heading}: {d.tensor}{step}",
-        f"  {place}got {d.got:.12g}, expected {d.expected:.12g}, tolerance {d.tolerance:.1e}",
-    ]
+    lines = []
+    if d.elements:
+        lines.append(
+            f"{place}got {d.got:.12g}, expected {d.expected:.12g}, tolerance {d.tolerance:.1e}"
+        )
     if len(finding.causes) > 1:
-        lines.append("  These mistakes fit equally well.")
+        lines.append("These mistakes fit equally well.")
     for cause in finding.causes:
-        lines += [f"  {cause.diagnosis} [{cause.name}]", f"  Cure: {cause.cure}"]
+        remedy = "Cure" if cause.inconsistent or not cause.declaration else "To change it"
+        lines += [f"{cause.diagnosis} [{cause.name}]", f"{remedy}: {cause.cure}"]
     if finding.settle:
-        step = finding.settle[0].partition("/")[0]
-        groups = families([name for name in finding.settle if name.startswith(f"{step}/")])
-        wanted = ", ".join(abridged(groups, most=6)) + f" of {step}" * step.startswith("step")
+        first = finding.settle[0].partition("/")[0]
+        groups = families([name for name in finding.settle if name.startswith(f"{first}/")])
+        wanted = ", ".join(abridged(groups, most=6)) + f" of {first}" * first.startswith("step")
         opening = "To tell them apart" if finding.causes else "Too little to name a mistake"
-        lines.append(f"  {opening}: supply {wanted}.")
-    elif not finding.causes:
-        lines.append("  No catalogued mistake gives these numbers.")
+        lines.append(f"{opening}: supply {wanted}.")
+    elif not finding.causes and d.elements:
+        lines.append("No catalogued mistake gives these numbers.")
     if finding.hint:
-        lines.append(f"  Hint: {finding.hint}")
+        lines.append(f"Hint: {finding.hint}" if d.elements else finding.hint)
+    return [f"      {line}" for line in lines]
+
+
+def title(finding: Finding) -> str:
+    tensor = finding.difference.tensor
+    return f"{finding.stage}: {tensor}" if tensor else finding.stage
+
+
+def section(heading: str, findings: list[Finding]) -> list[str]:
+    lines = [f"  {heading}:"] if findings else []
+    for name, same in groupby(findings, title):
+        lines += [f"    {name}", *(line for finding in same for line in describe(finding))]
     return lines
+
+
+def checklist(stages: list[Stage]) -> list[str]:
+    lines = []
+    for status in "right", "different", "not seen":
+        names = [s.name + f" ({s.note})" * bool(s.note) for s in stages if s.status == status]
+        unbroken = ", ".join(name.replace(" ", NO_BREAK) for name in names)
+        lines += wrapped(f"{status}: {unbroken}", 2) if names else []
+    return [line.replace(NO_BREAK, " ") for line in lines]
 
 
 def strict_json(value: Any) -> Any:
@@ -68,6 +108,9 @@ class Report:
     findings: list[Finding]  # the first difference, then any that do not follow from it
     differing: list[str]  # every tensor out of tolerance
     worst: float  # the largest error, as a multiple of its tolerance
+    stages: list[Stage] = field(default_factory=list)
+    declaration: dict[str, Any] = field(default_factory=dict)  # accepts the consistent choices
+    of_a_case: bool = True  # or of a model, where `missing` has the stages that were not seen
 
     @property
     def verdict(self) -> Verdict:
@@ -86,16 +129,24 @@ class Report:
         return strict_json({"verdict": self.verdict, **asdict(self)})
 
     def __str__(self) -> str:
-        heading = f"{self.verdict.upper()} {self.case}"
+        return self.text(as_arguments)
+
+    def text(self, spelling: Callable[[dict[str, Any]], str]) -> str:
+        """`spelling` writes a declaration, for Python or for the command line."""
+        lines = [f"{self.verdict.upper()} {self.case}"]
         if self.verdict != "fail":
-            heading += f": {self.compared} tensors, worst error {self.worst:.2g} of its tolerance"
-        lines = abridged(self.problems)
-        for number, finding in enumerate(self.findings):
-            lines += describe(finding, "not explained by that" if number else "first difference")
-        folded = set(self.differing) - {finding.difference.tensor for finding in self.findings}
-        if folded:
-            lines.append(f"later differences folded away: {len(folded)}")
-        if self.missing:
-            text = f"not supplied: {len(self.missing)}, in {', '.join(families(self.missing))}"
-            lines += textwrap.wrap(text, 98, subsequent_indent="  ")
-        return "\n  ".join([heading, *lines])
+            lines[0] += f": {self.compared} tensors, worst error {self.worst:.2g} of its tolerance"
+        lines += [f"  {problem}" for problem in abridged(self.problems)]
+        if self.findings or not self.of_a_case:
+            lines += checklist(self.stages)
+        if self.findings and self.of_a_case:
+            lines.append(f"  first difference: {self.findings[0].difference.tensor}")
+        for heading in INCONSISTENT, DIFFERS, UNNAMED:
+            lines += section(heading, [f for f in self.findings if heading_of(f) == heading])
+        if self.declaration:
+            lines.append(f"  To keep your choices, add {spelling(self.declaration)}")
+        if self.missing and self.of_a_case:
+            lines += wrapped(
+                f"not supplied: {len(self.missing)}, in {', '.join(families(self.missing))}", 2
+            )
+        return "\n".join(lines)

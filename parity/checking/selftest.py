@@ -10,17 +10,26 @@ from itertools import islice
 from parity.cases.files import Case
 from parity.cases.suite import DTYPES
 from parity.checking.checker import check
-from parity.checking.comparison import worst_excess
-from parity.checking.diagnosis import Explained, explain
+from parity.checking.comparison import differences, worst_excess
+from parity.checking.diagnosis import Explained, search
 from parity.checking.simulation import Mistakes, Simulator, simulate, suspects, unexplained
+from parity.checking.stages import stage_of
 from parity.checking.tolerances import JITTERED_RUNS, jittered, run
-from parity.mistakes import CATALOGUE, CONSTANTS
+from parity.checking.uncatalogued import UNCATALOGUED
+from parity.mistakes import CATALOGUE, CONSTANTS, adversary
 from parity.mistakes.mistake import Mistake
 from parity.reference.operations import Tensors
 
 FRAMEWORKS = ("torch", "jax")
 # Leaving mistakes out is slow, so by default it skips cases that are near twins of these.
-THOROUGH = r"-op-|-initialisation|-full-adversarial|^(?!wang-(partial|basic)).*float32"
+THOROUGH = (
+    r"-op-|-initialisation|-full-baseline-float64"
+    r"|(-extreme-\w+|-full-adversarial|-resumed|-invariant|-vfae|-xie|-continuous)-float32"
+)
+# Where mistakes are also planted behind an uncatalogued difference, and behind which.
+BEHIND = {"wang-full-adversarial-float32": "softsign", "moyer-invariant-float64": "noise-squashed"}
+# Only a second pass through the uncatalogued code would tell what these are.
+NAMELESS_BEHIND = adversary.AdversaryOnFreshCodes, adversary.AdversaryInMainOptimiser
 SPARSE = {"losses": r"/(loss|value)$", "main losses": r"/main/loss$"}
 UNSEEN_SEED = JITTERED_RUNS + 1  # the tolerances were measured with lower ones
 
@@ -34,6 +43,7 @@ class Outcome:
     cases: int = 0  # passed by a correct port; failed by a mistaken one
     named_alone: int = 0
     left_out: int = 0  # answers diagnosed with this mistake taken out of the catalogue
+    found_behind: int = 0  # answers in which it was named behind an uncatalogued difference
     statistical: bool = False  # caught by sampling statistics, which say nothing about rounding
     faults: list[str] = field(default_factory=list)
 
@@ -77,7 +87,8 @@ class Evidence:
         summary = (
             f"PASS: {len(self.mistaken)} mistakes caught and named in both precisions; "
             f"no wrong name in {sum(o.left_out for o in self.mistaken)} failing answers "
-            "whose mistake was left out of the catalogue"
+            "whose mistake was left out of the catalogue; "
+            f"{sum(o.found_behind for o in self.mistaken)} named behind an uncatalogued difference"
         )
         return "\n".join([*lines, *([f"FAIL {fault}" for fault in self.faults] or [summary])])
 
@@ -136,7 +147,7 @@ def try_mistake(
     outcome.measure(case, worst)
     outcome.cases += worst > 1
     for label, answer in islice(thinned(whole), None if thorough else 1) if worst > 1 else ():
-        explained = explain(simulator, answer)
+        explained = search(simulator, answer).explained
         named = [[cause.name for cause in finding.causes] for finding, _ in explained]
         outcome.named_alone += answer is whole and named == [[outcome.name]]
         # A later edition's extreme values can magnify rounding beyond what a name needs.
@@ -145,10 +156,32 @@ def try_mistake(
         trials = {label: explained}
         if thorough and explained and mistake in CATALOGUE:
             outcome.left_out += 1
-            trials[f"{label}, left out"] = explain(simulator, answer, without=[mistake])
+            trials[f"{label}, left out"] = search(simulator, answer, [mistake]).explained
         for how, findings in trials.items():
             if names := wrong_names(simulator, mistake, findings):
                 outcome.faults.append(f"diagnosed as {names} in {case.name} ({how})")
+
+
+def try_behind(
+    simulator: Simulator, mistake: type[Mistake], front: type[Mistake], outcome: Outcome
+) -> None:
+    """It must be found, unless it lies in the same stage or in gradients that pass through it."""
+    case, where = simulator.case, f"behind {front.name()} in {simulator.case.name}"
+    alone = next(differences(simulator.trace((mistake,)), case.expected, case.tolerances), None)
+    if alone is None or stage_of(alone.tensor) == UNCATALOGUED[front]:
+        return
+    answer = simulate(jittered(case, UNSEEN_SEED), (mistake, front))
+    explained = search(simulator, answer).explained
+    named = [(finding, fits) for finding, fits in explained if fits]
+    if names := wrong_names(simulator, mistake, named):
+        outcome.faults.append(f"diagnosed as {names} {where}")
+    elif named:
+        outcome.found_behind += 1
+    elif mistake in NAMELESS_BEHIND:
+        if stage_of(alone.tensor) not in {finding.stage for finding, _ in explained}:
+            outcome.faults.append(f"not found {where}")
+    elif "gradients" not in stage_of(alone.tensor):
+        outcome.faults.append(f"not named {where}")
 
 
 def try_mistakes(cases: Iterable[Case], thorough: str = THOROUGH) -> list[Outcome]:
@@ -159,6 +192,9 @@ def try_mistakes(cases: Iterable[Case], thorough: str = THOROUGH) -> list[Outcom
         simulator, fitted = Simulator(case), case.settings["kind"] != "initialisation"
         for mistake in suspects(case) + examples * fitted:
             try_mistake(simulator, mistake, outcomes[mistake], bool(re.search(thorough, case.name)))
+            for front in UNCATALOGUED:
+                if BEHIND.get(case.name) == front.name():
+                    try_behind(simulator, mistake, front, outcomes[mistake])
     for outcome in outcomes.values():
         outcome.faults += [f"not caught in {d}" for d in DTYPES if outcome.worst[d] <= 1]
         if not outcome.named_alone:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,6 @@ from parity.checking.tolerances import RELATIVE, comparable, magnitude, run, sca
 from parity.mistakes import CATALOGUE, adversary
 from parity.mistakes.mistake import Mistake
 from parity.reference.architecture import has_adversary
-from parity.reference.model import Reference
 from parity.reference.operations import Array, Tensors
 
 Mistakes = tuple[type[Mistake], ...]
@@ -37,7 +37,7 @@ def suspects(case: Case) -> list[type[Mistake]]:
 
 def simulate(case: Case, mistakes: Mistakes) -> Tensors:
     """A tensor that such a port never computes is NaN."""
-    trace = comparable(case, run(case, type("Port", (*mistakes, Reference), {})))
+    trace = comparable(case, run(case, mistakes=mistakes))
     return {n: trace[n] if n in trace else np.nan * a for n, a in case.expected.items()}
 
 
@@ -60,17 +60,33 @@ def simulate_one(case: Case, mistakes: Mistakes, name: str) -> Array:
         return reached.args[0]
 
 
+def used_before(case: Case, mistakes: Mistakes, name: str) -> set[str]:
+    """The reference's methods and constants that a tensor may depend on."""
+    used = set()
+
+    class Noting(Mistake):
+        def __getattribute__(self, attribute: str) -> Any:
+            used.add(attribute)
+            return super().__getattribute__(attribute)
+
+    simulate_one(case, (*mistakes, Noting), name)
+    return used
+
+
 class Simulator:
     """Remembers the simulations of one case, as far as memory allows."""
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, *first: type[Mistake]) -> None:
         sizes = [tensor.nbytes + 200 for tensor in case.expected.values()]
         self.case = case
         self.trace: Callable[..., Tensors] = functools.lru_cache(int(2 + CACHE_BYTES / sum(sizes)))(
-            functools.partial(simulate, case)
+            lambda mistakes: simulate(case, (*first, *mistakes))
         )
         self.tensor: Callable[..., Array] = functools.lru_cache(int(CACHE_BYTES / max(sizes)))(
-            functools.partial(simulate_one, case)
+            lambda mistakes, name: simulate_one(case, (*first, *mistakes), name)
+        )
+        self.used: Callable[..., set[str]] = functools.cache(
+            lambda mistakes, name: used_before(case, (*first, *mistakes), name)
         )
 
 
@@ -99,23 +115,3 @@ def unexplained(case: Case, answer: Tensors, simulated: Tensors) -> Iterator[str
             error = residual(answer[name], value)
             if error > case.tolerances[name] and error > rescaled(case, name, value):
                 yield name
-
-
-def consequences(case: Case, name: str) -> set[str]:
-    """The tensors that an error in `name` may have spoilt, `name` among them."""
-    order = list(case.expected)
-    later = order[order.index(name) :]
-    if case.settings["kind"] != "training":
-        return set(later)
-
-    class Poisoned(Reference):
-        def keep(self, key: str, value: Array) -> Array:
-            return super().keep(key, value * np.nan if self.scope + key == name else value)
-
-    # NaN finds what is computed from the value. A wrong formula also spoils its derivative,
-    # and through that everything after the backward pass.
-    trace = run(case, Poisoned)
-    backward = next((i for i, key in enumerate(later) if "/grad/" in key), 0)
-    if any(part in name for part in ("/m/", "/v/", "/weight/")):
-        backward = 0
-    return {key for key in later if np.isnan(trace[key]).any()} | set(later[backward:])

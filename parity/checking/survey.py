@@ -4,11 +4,13 @@ import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from parity.cases.files import case_paths, read_case, suggestion
 from parity.checking.answers import answer_files
 from parity.checking.checker import check
-from parity.checking.report import Report, Verdict, abridged, families
+from parity.checking.declaration import as_option
+from parity.checking.report import Report, Verdict, abridged
 from parity.errors import ParityError
 
 
@@ -20,8 +22,8 @@ def reasons(report: Report) -> list[str]:
             found.append(" or ".join(cause.name for cause in finding.causes))
         elif finding.difference.step is None and not number:
             found.append(report.case.rpartition("-")[0])  # one operation, in either precision
-        elif not number:
-            found += families([finding.difference.tensor])
+        elif finding.difference.step is not None:
+            found.append(finding.stage)
     return found
 
 
@@ -50,7 +52,7 @@ class Survey:
             elif report.verdict == "fail":
                 by_reason[reasons(report)[0]].append(report)
         for first, *others in blocks:
-            lines.append(str(first))
+            lines.append(first.text(as_option))
             if others:
                 cases = ", ".join(abridged([report.case for report in others], most=3))
                 named = first.findings and first.findings[0].causes
@@ -68,7 +70,7 @@ class Survey:
         return "\n".join(lines)
 
 
-def survey(answers: Path, patterns: list[str], cases: Path) -> Survey:
+def survey(answers: Path, patterns: list[str], cases: Path, **declaration: Any) -> Survey:
     """A folder must answer every chosen case. A file answers its namesake, or the one chosen."""
     if not answers.exists():
         raise ParityError(f"there is no file or folder {answers}")
@@ -86,7 +88,7 @@ def survey(answers: Path, patterns: list[str], cases: Path) -> Survey:
     answered = sorted((name for name in chosen if name in files), key=lambda n: "-op-" not in n)
     if not answered:
         raise ParityError(f"{answers} answers none of the chosen cases")
-    reports = [check(known[name], files[name]) for name in answered]
+    reports = [check(known[name], files[name], **declaration) for name in answered]
     edition = {name: read_case(known[name], arrays=False).edition for name in chosen}
     latest = max(edition[name] for name in answered)
     missing = [name for name in chosen if name not in files]

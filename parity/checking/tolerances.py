@@ -39,7 +39,9 @@ def magnitude(tensor: Array) -> float:
     return float(np.abs(tensor).max())
 
 
-def run(case: Case, model: type[Reference] = Reference) -> Tensors:
+def run(case: Case, model: type[Reference] = Reference, mistakes: tuple[type, ...] = ()) -> Tensors:
+    if mistakes or case.choices:
+        model = type("Port", (*mistakes, *case.choices, model), {})
     with np.errstate(all="ignore"):  # overflow is what some mistakes consist of
         return model(case.settings, case.inputs).run()
 

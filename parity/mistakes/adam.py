@@ -10,6 +10,7 @@ class TorchAdam(Mistake):
     """This is PyTorch's Adam, and optax's: epsilon is added after the bias correction."""
 
     cure = "Before update t, set eps = 1e-8 / sqrt(1 - 0.999 ** t)."
+    declaration = {"optimiser": "torch_adam"}
 
     def adam_step(self, m: Array, v: Array, t: int, rate: float) -> Array:
         return rate * m / (1 - self.beta1**t) / (np.sqrt(v / (1 - self.beta2**t)) + self.epsilon)
@@ -53,6 +54,7 @@ class StepCountLost(Mistake):
     """Adam's step count starts again from zero on resuming."""
 
     cure = "Save and restore t with the moments."
+    inconsistent = True
 
     def earlier_updates(self) -> int:
         return 0
@@ -62,6 +64,7 @@ class MomentsLost(Mistake):
     """Adam's moments start again from zero on resuming."""
 
     cure = "Save and restore m and v with the weights."
+    inconsistent = True
 
     def earlier_moments(self, name: str) -> tuple[Array, Array]:
         return self.zeros(name), self.zeros(name)
@@ -83,6 +86,7 @@ class MomentsNotCarried(Mistake):
     """Adam's new moments are dropped after each step."""
 
     cure = "Pass the updated m and v on to the next step."
+    inconsistent = True
 
     def update(self, optimiser: str, names: list[str]) -> None:
         super().update(optimiser, names)
@@ -93,6 +97,7 @@ class GradientsAccumulate(Mistake):
     """The main gradients add up from step to step."""
 
     cure = "Clear them before each backward pass."
+    inconsistent = True
 
     def clear_gradients(self, optimiser: str) -> None:
         if optimiser == "adversary":

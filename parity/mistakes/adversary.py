@@ -8,6 +8,7 @@ class AdversarySignFlipped(Mistake):
     """The adversary's cross-entropy is added to the loss, so the encoder helps the adversary."""
 
     cure = "Subtract lambda times the cross-entropy."
+    inconsistent = True
 
     def adversary_weight(self) -> float:
         return -super().adversary_weight()
@@ -17,6 +18,7 @@ class AdversaryTermDetached(Mistake):
     """The adversary's term is in the loss, but its gradient never reaches the encoder."""
 
     cure = "Detach z only in the adversary's own turn."
+    inconsistent = True
 
     def censor(self, z: Array, batch: Tensors) -> tuple[Array | float, Array]:
         value, d_z = super().censor(z, batch)
@@ -27,6 +29,7 @@ class AdversaryLossLeaks(Mistake):
     """The gradient of the adversary's own loss reaches the encoder."""
 
     cure = "Detach z before the adversary's own loss."
+    inconsistent = True
 
     def censor(self, z: Array, batch: Tensors) -> tuple[Array | float, Array]:
         value, d_z = super().censor(z, batch)
@@ -68,6 +71,7 @@ class AdversaryGradientsKept(Mistake):
     """The adversary's gradients still hold what the main loss left in them."""
 
     cure = "Clear the adversary's gradients after the main backward pass, not before it."
+    inconsistent = True
 
     def clear_gradients(self, optimiser: str) -> None:
         if optimiser == "main":
@@ -78,6 +82,7 @@ class AdversaryInMainOptimiser(Mistake):
     """The main optimiser also moves the adversary."""
 
     cure = "Give the main optimiser every network but the adversary."
+    inconsistent = True
 
     def parameters(self, optimiser: str) -> list[str]:
         names = super().parameters(optimiser)
@@ -88,6 +93,7 @@ class GradientNotReversed(Mistake):
     """The adversary's gradient reaches the encoder without its sign reversed."""
 
     cure = "Multiply it by -lambda on the way back."
+    inconsistent = True
 
     def reverse(self, d_z: Array) -> Array:
         return -super().reverse(d_z)

@@ -38,6 +38,12 @@ class Constant(Mistake):
         return str(cls.__doc__).format(value)
 
     @classmethod
+    def replaces(cls) -> set[str]:
+        if cls.setting:
+            return {"update_parameter" if cls.setting == "learning_rate" else "run"}
+        return {cls.attribute, *super().replaces()} - set(vars(Constant))
+
+    @classmethod
     def search(cls, settings: Settings) -> tuple[Ladder, ...]:
         if cls.setting not in settings:
             return cls.ladders
@@ -215,3 +221,20 @@ class EpsilonInLogarithm(Constant):
         on, off = p + epsilon, 1 - p + epsilon
         value = -x * np.log(on) - (1 - x) * np.log(off)
         return row_mean(value, ((1 - x) / off - x / on) * p * (1 - p))
+
+
+class EpsilonOnVariance(Constant):
+    """The pairwise KL adds {} to each variance."""
+
+    cure, example = "Remove it, and work with differences of log-variances.", 0.02
+    ladders = ((1e-30, 3e-9, 3e-6, 3e-2),)
+
+    def padded(self, ln_var: Array) -> Array:
+        return np.log(np.exp(ln_var) + self.values[EpsilonOnVariance.name()])
+
+    def kl_matrix(self, mean: Array, ln_var: Array) -> Array:
+        return super().kl_matrix(mean, self.padded(ln_var))
+
+    def pairwise_kl(self, mean: Array, ln_var: Array) -> Term:
+        value, d_mean, d_padded = super().pairwise_kl(mean, self.padded(ln_var))
+        return value, d_mean, d_padded * np.exp(ln_var - self.padded(ln_var))

@@ -51,6 +51,7 @@ class Relu(Mistake):
     """The hidden units are ReLU."""
 
     cure = "Use tanh."
+    declaration = {"activation": "relu"}
 
     def activation(self, a: Array) -> tuple[Array, Backward]:
         return np.maximum(a, 0), lambda d_h: d_h * (a > 0)
@@ -111,6 +112,7 @@ class RowsRepeated(Mistake):
     """Each row of x and s is repeated k times in place, so rows meet other rows' codes."""
 
     cure = "Tile the whole batch (np.tile, Tensor.repeat), not np.repeat or repeat_interleave."
+    inconsistent = True
 
     def tile(self, rows: Array, k: int) -> Array:
         return np.repeat(rows, k, axis=0)

@@ -9,18 +9,20 @@ from parity.reference.operations import Array, Layout, Term, row_mean, sigmoid
 
 
 class NllAveragedOverPixels(Mistake):
-    """The Bernoulli likelihood is averaged over the pixels."""
+    """The reconstruction term is averaged over the pixels."""
 
     cure = "Sum over pixels: use reduction='sum' and divide by the number of rows."
+    declaration = {"reduction": {"reconstruction": "mean"}}
 
     def bernoulli(self, logits: Array, x: Array) -> Term:
         return scaled(super().bernoulli(logits, x), 1 / x.shape[1])
 
 
 class NllSummedOverRows(Mistake):
-    """The Bernoulli likelihood is summed over the batch."""
+    """The reconstruction term is summed over the batch."""
 
     cure = "Divide by the number of rows, k B."
+    declaration = {"reduction": {"reconstruction": "sum"}}
 
     def bernoulli(self, logits: Array, x: Array) -> Term:
         return scaled(super().bernoulli(logits, x), len(x))
@@ -39,6 +41,7 @@ class SigmoidTwice(Mistake):
     """Probabilities are passed to a Bernoulli loss that expects logits."""
 
     cure = "Remove the sigmoid from the end of the decoder."
+    inconsistent = True
 
     def bernoulli(self, logits: Array, x: Array) -> Term:
         p = sigmoid(logits)
@@ -66,7 +69,8 @@ class LogarithmClamped(Mistake):
         p = sigmoid(logits)
         value = -x * np.maximum(np.log(p), -100) - (1 - x) * np.maximum(np.log(1 - p), -100)
         slope = p * (1 - p)
-        return row_mean(value, (p - x) * slope / np.maximum(slope, 1e-12))
+        least = float(np.float32(1e-12))  # PyTorch's constant is a float32 in either precision
+        return row_mean(value, (p - x) * slope / np.maximum(slope, least))
 
 
 class SoftplusOverflows(Mistake):
@@ -83,6 +87,7 @@ class SoftmaxTwice(Mistake):
     """Probabilities are passed to a cross-entropy that expects logits."""
 
     cure = "Remove the softmax from the end of the network."
+    inconsistent = True
 
     def categorical(self, logits: Array, one_hot: Array) -> Term:
         p = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))

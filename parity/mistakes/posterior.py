@@ -22,6 +22,7 @@ class VarianceAsDeviation(Mistake):
     """The noise is scaled by the variance, or ln_var is taken for a log deviation."""
 
     cure = "z = mean + exp(ln_var / 2) * noise."
+    inconsistent = True
 
     def sample(self, mean: Array, ln_var: Array, noise: Array) -> tuple[Array, PairBackward]:
         z, backward = super().sample(mean, 2 * ln_var, noise)
@@ -33,10 +34,27 @@ class VarianceAsDeviation(Mistake):
         return z, doubled
 
 
+class MeanAndDeviationSwapped(Mistake):
+    """The mean and the deviation have swapped places: z = mean * noise + deviation."""
+
+    cure = "z = mean + deviation * noise."
+    inconsistent = True
+
+    def sample(self, mean: Array, ln_var: Array, noise: Array) -> tuple[Array, PairBackward]:
+        # The deviation is a sample with no mean and unit noise, whatever the form of sigma.
+        deviation, back_deviation = super().sample(0 * mean, ln_var, np.ones_like(noise))
+
+        def backward(d_z: Array) -> tuple[Array, Array]:
+            return (d_z.reshape(noise.shape) * noise).sum(axis=0), back_deviation(d_z)[1]
+
+        return (mean * noise).reshape(deviation.shape) + deviation, backward
+
+
 class NoiseShared(Mistake):
     """All k samples of a row use the same noise."""
 
     cure = "Sample j of row i uses noise[j, i]."
+    inconsistent = True
 
     def sample(self, mean: Array, ln_var: Array, noise: Array) -> tuple[Array, PairBackward]:
         return super().sample(mean, ln_var, np.broadcast_to(noise[0], noise.shape))
@@ -46,6 +64,7 @@ class SampleDetached(Mistake):
     """No gradient flows back through a sample: z, or the VFAE's z2."""
 
     cure = "Reparameterise: rsample(), not sample()."
+    inconsistent = True
 
     def sample(self, mean: Array, ln_var: Array, noise: Array) -> tuple[Array, PairBackward]:
         z, backward = super().sample(mean, ln_var, noise)
@@ -56,6 +75,7 @@ class KlAveragedOverDimensions(Mistake):
     """The KL is averaged over the latent dimensions."""
 
     cure = "Sum over dimensions, and average over rows only."
+    declaration = {"reduction": {"kl": "mean"}}
 
     def kl(self, mean: Array, ln_var: Array) -> Term:
         return scaled(super().kl(mean, ln_var), 1 / mean.shape[1])
@@ -65,6 +85,7 @@ class KlSummedOverRows(Mistake):
     """The KL is summed over the batch."""
 
     cure = "Divide by the number of rows."
+    declaration = {"reduction": {"kl": "sum"}}
 
     def kl(self, mean: Array, ln_var: Array) -> Term:
         return scaled(super().kl(mean, ln_var), len(mean))
@@ -77,6 +98,17 @@ class KlNotHalved(Mistake):
 
     def kl(self, mean: Array, ln_var: Array) -> Term:
         return scaled(super().kl(mean, ln_var), 2)
+
+
+class KlSignFlipped(Mistake):
+    """The KL is subtracted from the loss, so training drives the codes away from the prior."""
+
+    cure = "Add it: the loss is the KL plus the reconstruction term."
+    inconsistent = True
+
+    def run(self) -> dict[str, Array]:
+        self.settings = {**self.settings, "gamma": -self.settings.get("gamma", 1)}
+        return super().run()
 
 
 class GammaIgnored(Mistake):
@@ -105,6 +137,7 @@ class LogDeterminantReversed(Mistake):
     """The log-determinant in the pairwise KL has the wrong sign."""
 
     cure = "KL(q_i || q_j) holds ln_var_j - ln_var_i."
+    inconsistent = True
 
     def kl_matrix(self, mean: Array, ln_var: Array) -> Array:
         determinant = ln_var.sum(axis=1)

@@ -37,18 +37,21 @@ class Training(Objectives):
         self.updates[optimiser] += 1
         t = self.earlier_updates() + self.updates[optimiser]
         for name in names:
-            m, v = self.moments.get((optimiser, name)) or self.earlier_moments(name)
-            m, v, weight = self.adam(
-                self.weights[name], self.gradients[name], m, v, t, self.settings["learning_rate"]
-            )
-            self.moments[optimiser, name] = self.keep(f"m/{name}", m), self.keep(f"v/{name}", v)
-            self.weights[name] = self.keep(f"weight/{name}", weight)
+            self.update_parameter(optimiser, name, t)
+
+    def update_parameter(self, optimiser: str, name: str, t: int) -> None:
+        m, v = self.moments.get((optimiser, name)) or self.earlier_moments(name)
+        m, v, weight = self.adam(
+            self.weights[name], self.gradients[name], m, v, t, self.settings["learning_rate"]
+        )
+        self.moments[optimiser, name] = self.keep(f"m/{name}", m), self.keep(f"v/{name}", v)
+        self.weights[name] = self.keep(f"weight/{name}", weight)
 
     def descend(self, optimiser: str, loss: Array) -> None:
         self.keep("loss", loss)
         names = self.parameters(optimiser)
         for name in names:
-            self.keep(f"grad/{name}", self.gradients[name])
+            self.gradients[name] = self.keep(f"grad/{name}", self.gradients[name])
         self.update(optimiser, names)
 
     def main_turn(self, step: str, batch: Tensors) -> Array:

@@ -1,6 +1,7 @@
 """Verdicts, the first difference, and diagnoses."""
 
 import json
+import re
 
 import h5py
 import numpy as np
@@ -9,7 +10,8 @@ import pytest
 import parity
 from parity.checking.simulation import simulate
 from parity.checking.tolerances import run
-from parity.mistakes import adam, likelihoods, posterior
+from parity.checking.uncatalogued import Softsign
+from parity.mistakes import adam, adversary, choices, likelihoods, posterior
 from parity.reference.model import Reference
 
 CASE = parity.load_case("wang-full-adversarial-float64")
@@ -43,13 +45,11 @@ def test_the_report_gives_the_earliest_tensor_and_its_worst_element():
     wrong[name][7, 2] += 1e-3
     wrong["step3/main/loss"] = GOOD["step3/main/loss"] + 5
     report = parity.check(CASE, wrong)
-    (finding,) = report.findings
-    d = finding.difference
+    d, later = (finding.difference for finding in report.findings)
     assert (d.tensor, d.step, d.index, d.elements_wrong) == (name, 2, (7, 2), 2)
     assert (d.got, d.expected) == (wrong[name][7, 2], CASE.expected[name][7, 2])
     assert d.tolerance == CASE.tolerances[name]
-    assert "No catalogued mistake" in str(report) and "folded away: 1" in str(report)
-    assert "step3" not in str(report)
+    assert "No catalogued mistake" in str(report) and later.tensor == "step3/main/loss"
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(0.9, "pass"), (1.1, "fail")])
@@ -217,6 +217,57 @@ def test_an_error_that_does_not_follow_from_an_unknown_one_is_not_folded():
         ("step1/main/kl", []),
         ("step1/main/decoder/nll", ["sigmoid-twice"]),
     ]
+
+
+def test_two_mistakes_that_first_show_in_one_tensor_are_named_as_a_pair():
+    made = (likelihoods.NllAveragedOverPixels, posterior.KlAveragedOverDimensions)
+    pair = "kl-averaged-over-dimensions + nll-averaged-over-pixels"
+    assert findings(losses_of(simulate(CASE, made))) == [("step1/main/loss", [pair])]
+
+
+def test_mistakes_behind_an_unknown_one_are_named_and_the_rest_is_judged():
+    made = adam.TorchAdam, adversary.AdversarySignFlipped, posterior.MeanAndDeviationSwapped
+    whole = simulate(CASE, (*made, Softsign))
+    report = parity.check(CASE, {n: a for n, a in whole.items() if not n.endswith("/input")})
+    assert [(f.stage, [cause.name for cause in f.causes]) for f in report.findings] == [
+        ("activations", []),
+        ("sampling", ["mean-and-deviation-swapped"]),
+        ("main loss", ["adversary-sign-flipped"]),
+        ("main update", ["torch-adam"]),
+    ]
+    statuses = {stage.name: stage.status for stage in report.stages}
+    assert (statuses["KL"], statuses["reconstruction"], statuses["layers"]) == ("right",) * 3
+    assert statuses["decoder's input"] == "not seen"
+    assert report.declaration == {"optimiser": "torch_adam"}
+    inconsistent, choices_made = str(report).split("Differs from the paper")
+    assert "[adversary-sign-flipped]" in inconsistent and "[torch-adam]" in choices_made
+
+
+def test_declared_choices_pass_and_do_not_excuse_a_mistake():
+    class LogDeviationHead(Reference):
+        def split(self, output):
+            mean, head, backward = super().split(output)
+            return mean, 2 * head, lambda d_mean, d_ln_var: backward(d_mean, 2 * d_ln_var)
+
+    def answer(*mistakes):
+        whole = run(CASE, LogDeviationHead, (choices.Sgd, *mistakes))
+        return {n: a for n, a in whole.items() if not re.search("/(ln_var|m/|v/)", n)}
+
+    declaration = parity.check(CASE, answer()).declaration
+    assert declaration == {"sigma": "log_deviation", "optimiser": "SGD"}
+    assert parity.check(CASE, answer(), **declaration).verdict == "partial"
+    (finding,) = parity.check(CASE, answer(likelihoods.SigmoidTwice), **declaration).findings
+    assert finding.causes[0].name == "sigmoid-twice"
+
+
+@pytest.mark.parametrize(("sign", "name"), [(1, "epsilon-on-variance"), (-1, "log-determinant-")])
+def test_a_guard_on_the_variance_is_not_taken_for_rounding_and_hides_nothing(sign, name):
+    case = parity.load_case("moyer-op-kl-matrix-float64")
+    mean, var = case.inputs["ordinary/mean"], np.exp(case.inputs["ordinary/ln_var"]) + 1e-8
+    ratio, distance = var[:, None] / var, (mean[:, None] - mean) ** 2 / var
+    matrix = (ratio + distance - 1 - sign * np.log(ratio)).sum(2) / 2
+    report = str(parity.check(case, {"ordinary/value": matrix}))
+    assert f"[{name}" in report and "single precision" not in report
 
 
 def test_mistakes_that_the_answer_cannot_tell_apart_are_all_given():

@@ -3,7 +3,9 @@
 import json
 import subprocess
 import sys
+import zipfile
 
+import h5py
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -71,11 +73,44 @@ def test_a_partial_answer_has_its_own_exit_code(tmp_path, command):
 def test_one_diagnosis_is_spelt_out_once(tmp_path, command):
     write_answers(tmp_path, "wang-op-adam-*", lambda case: simulate(case, (TorchAdam,)))
     status, text = command("check", tmp_path, "--allow-partial")
-    assert status == 1 and text.count("Cure:") == 1 and "the same diagnosis fits" in text
+    assert status == 1 and text.count("[torch-adam]") == 1 and "the same diagnosis fits" in text
     status, text = command("check", tmp_path, "--json")
     result = json.loads(text)
     assert (status, result["version"], result["verdict"]) == (1, 1, "fail")
     assert result["cases"][0]["findings"][0]["causes"][0]["name"] == "torch-adam"
+
+
+def test_the_printed_declaration_accepts_the_answers(tmp_path, command):
+    write_answers(tmp_path, "wang-op-adam-*", lambda case: simulate(case, (TorchAdam,)))
+    check = "check", tmp_path, "--case", "wang-op-adam-*"
+    option = command(*check)[1].partition("To keep your choices, add ")[2].splitlines()[0]
+    assert option == "--declare optimiser=torch_adam"
+    assert command(*check, *option.split())[0] == 0
+
+
+def npz_with_header(path, header):
+    with zipfile.ZipFile(path.with_suffix(".npz"), "w") as archive:
+        size = len(header).to_bytes(2, "little")
+        archive.writestr("loss.npy", b"\x93NUMPY\x01\x00" + size + header.encode())
+
+
+def hdf5_with_name(path, name):
+    with h5py.File(path.with_suffix(".h5"), "w") as file:
+        file[name] = 1.0
+
+
+@pytest.mark.parametrize(
+    ("write", "content"),
+    [
+        (npz_with_header, "{'descr': '<f4', 'shape': ("),
+        (npz_with_header, str({"descr": "<f4", "fortran_order": False, "shape": (10**30,)})),
+        (hdf5_with_name, "é".encode("latin-1")),
+    ],
+)
+def test_a_malformed_answer_gets_one_line_that_names_it(tmp_path, command, write, content):
+    write(tmp_path / ADAM, content)
+    status, text = command("check", tmp_path)
+    assert (status, text.count("\n")) == (2, 1) and f"read the answer {tmp_path / ADAM}" in text
 
 
 def test_many_cases_that_fail_for_one_unknown_reason_print_one_block(tmp_path, command):
@@ -174,6 +209,7 @@ def test_a_case_is_recorded_from_a_saved_run(tmp_path, command):
         (["check", "wang-op-adam-f32.npz"], f"did you mean {ADAM}?"),
         (["check", VECTORS / f"{ADAM}.h5"], "it is a case, not a port's answer"),
         (["check", ".", "--cases", "empty"], "there are no cases"),
+        (["check", ".", "--declare", "sigma=std"], "sigma must be one of log_variance"),
         (["list", "--case", "wang-op-kl"], "no case matches wang-op-kl; did you mean"),
         (["export", f"{ADAM}.npz"], "File exists"),
         (["export", "out", "--config", "lamda=1"], "did you mean lambda?"),

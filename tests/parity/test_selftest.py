@@ -7,8 +7,12 @@ import pytest
 
 import parity
 from parity import cli
-from parity.checking.selftest import selftest, try_mistakes
+from parity.checking.diagnosis import Search
+from parity.checking.selftest import Outcome, selftest, try_behind, try_mistakes
+from parity.checking.simulation import Simulator
+from parity.checking.uncatalogued import Softsign
 from parity.mistakes import CATALOGUE, CONSTANTS
+from parity.mistakes.posterior import KlNotHalved
 
 
 @pytest.mark.slow
@@ -45,9 +49,22 @@ def test_selftest_fails_if_a_mistake_goes_unnamed_in_a_whole_answer(monkeypatch)
     assert any("not named in wang-op-kl" in fault for o in outcomes for fault in o.faults)
 
 
+def test_selftest_fails_if_an_uncatalogued_difference_hides_a_mistake(monkeypatch):
+    simulator = Simulator(parity.load_case("wang-full-adversarial-float32"))
+
+    def outcome():
+        try_behind(simulator, KlNotHalved, Softsign, result := Outcome("kl-not-halved"))
+        return result
+
+    assert (outcome().found_behind, outcome().faults) == (1, [])
+    monkeypatch.setattr(Search, "skipping", lambda search, _: replace(search, findings_left=0))
+    assert outcome().faults[0].startswith("not named behind softsign")
+
+
 @pytest.mark.slow
 def test_selftest_passes(capsys):
     status = cli.main(["selftest", "--json"])
     evidence = json.loads(capsys.readouterr().out)
     assert not [fault for o in evidence["correct"] + evidence["mistaken"] for fault in o["faults"]]
+    assert sum(outcome["found_behind"] for outcome in evidence["mistaken"]) >= 70
     assert status == 0 and len(evidence["mistaken"]) == len(CATALOGUE) + len(CONSTANTS)
