@@ -1,1 +1,1 @@
-"""Cases made to measure, for a model or a loss that was not written with the oracle in mind."""
+"""Run a model or a loss that was not written with the oracle in mind, for `stages` to judge."""

@@ -1,26 +1,42 @@
 """Test a user's loss function, of any framework and architecture, against the closed forms."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from parity.adapters.measure import answered, first_failure, require_dtype
-from parity.cases.files import Case, suggestion
-from parity.cases.suite import generator, make_case
-from parity.checking.checker import check
+from parity.cases.files import suggestion
+from parity.checking.declaration import Declaration, declared, require_count, require_dtype
+from parity.checking.findings import Cause
 from parity.checking.report import Report
 from parity.errors import ParityError
-from parity.reference.networks import select
 from parity.reference.operations import Tensors, sigmoid
+from parity.stages.checklist import Checklist
+from parity.stages.forms import MAIN_LOSS
+from parity.stages.losses import LossJudge
+from parity.stages.sampling import judge_readings
+from parity.stages.trials import BATCH_SIZES, Sizes, Trial
+from parity.stages.weighting import fixed_batch
 
-TERMS = {
-    "likelihood": ("logits", "x"),
-    "kl": ("mean", "ln_var"),
+PAIRS = {
+    "decoder": ("logits", "x"),
+    "encoder": ("mean", "ln_var"),
     "adversary": ("adversary_logits", "s"),
+    "predictor": ("predictor_logits", "y"),
 }
-ARGUMENTS = ["probabilities", *(name for pair in TERMS.values() for name in pair)]
+ARGUMENTS = ["probabilities", *(name for pair in PAIRS.values() for name in pair)]
+DECLARABLE = (
+    *("method", "gamma", "lambda_", "beta", "batch_size", "sigma", "likelihood", "reduction"),
+    *("weights", "constant", "censoring", "extremes"),
+)
+SINGLE_PRECISION = Cause(
+    "single-precision",
+    "The loss comes back in float32, and is judged in that precision.",
+    "Enable float64. In JAX, set jax_enable_x64.",
+    declaration={"dtype": "float32"},
+)
 
 
 def arguments(function: Callable[..., Any]) -> list[str]:
@@ -35,86 +51,114 @@ def arguments(function: Callable[..., Any]) -> list[str]:
     return [name for name in parameters if name in ARGUMENTS]
 
 
-def terms_of(names: list[str]) -> list[str]:
+def networks_of(names: list[str]) -> list[str]:
     taken = {"logits" if name == "probabilities" else name for name in names}
-    for first, second in TERMS.values():
+    for first, second in PAIRS.values():
         if (first in taken) != (second in taken):
             raise ParityError(f"the loss must take both {first} and {second}, or neither")
     if not taken:
         raise ParityError(f"the loss takes none of {', '.join(ARGUMENTS)}")
-    return [term for term, pair in TERMS.items() if pair[0] in taken]
+    return [network for network, pair in PAIRS.items() if pair[0] in taken]
 
 
-def trials(pixels: int, latent: int, classes: int) -> Iterator[tuple[bool, str, str, Tensors]]:
-    """Whether it is extreme, the term, the name and the inputs. Terms join one at a time, so
-    that the first wrong value says which is wrong."""
-    rng = generator("loss")
+class UsersLoss:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        convert: Callable[[Any], Any],
+        gradient: Callable[..., Any] | None,
+        dtype: str,
+    ) -> None:
+        self.function, self.convert, self.gradient, self.dtype = function, convert, gradient, dtype
+        self.names = arguments(function)
 
-    def draw(rows: int, terms: int) -> Tensors:
-        s = np.eye(classes)[rng.randint(classes, size=rows)]
-        posterior = {name: rng.randn(rows, latent) * (terms > 1) for name in ("mean", "ln_var")}
-        guesses = rng.randn(rows, classes) if terms > 2 else 30 * s
-        x, logits = rng.uniform(size=(rows, pixels)), rng.randn(rows, pixels)
-        return {"logits": logits, "x": x, **posterior, "adversary_logits": guesses, "s": s}
+    def arrays(self, given: Tensors) -> Tensors:
+        arrays = {pair[0]: given[network] for network, pair in PAIRS.items() if network in given}
+        if "encoder" in given:
+            arrays["mean"], arrays["ln_var"] = np.hsplit(given["encoder"], 2)
+        arrays = {name: a.astype(self.dtype) for name, a in (arrays | {"x": given["x"]}).items()}
+        if "probabilities" in self.names:
+            arrays["probabilities"] = sigmoid(arrays["logits"])
+        arrays |= {labels: given[labels].argmax(axis=1) for labels in "sy"}
+        return {name: arrays[name] for name in self.names}
 
-    for count, term in enumerate(TERMS, start=1):
-        for rows in 7, 3, 11:
-            yield False, term, f"{term}-{rows}-rows", draw(rows, count)
-    for term, name, key, values in [
-        ("likelihood", "confident", "logits", (-50, 50)),
-        ("likelihood", "huge", "logits", (-1000, 1000)),
-        ("kl", "narrow", "ln_var", (-40, 0)),
-        ("kl", "wide", "ln_var", (0, 24)),
-        ("adversary", "huge", "adversary_logits", (-1000, 1000)),
-    ]:
-        for rows in 7, 3:
-            given = draw(rows, len(TERMS))
-            given[key] = rng.uniform(*values, given[key].shape)
-            yield True, term, f"{term}-{name}-{rows}-rows", given
+    def value(self, given: Tensors) -> Any:
+        converted = {name: self.convert(a) for name, a in self.arrays(given).items()}
+        value = self.function(**converted)
+        value = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        if value.dtype.kind not in "fiu":
+            raise ParityError(f"the loss must return a real number, not {value.dtype}")
+        return value
+
+    def gradients(self, given: Tensors) -> Tensors:
+        if self.gradient is None:
+            return {}
+        arrays = self.arrays(given)
+        fixed = {name: self.convert(a) for name, a in arrays.items() if name in ("x", "s", "y")}
+        outputs = {name: self.convert(a) for name, a in arrays.items() if name not in fixed}
+        taken = self.gradient(lambda outputs: self.function(**outputs, **fixed))(outputs)
+        by_name = {name: np.asarray(taken[name], float) for name in outputs}
+        if "probabilities" in by_name:
+            p = arrays["probabilities"]
+            by_name["logits"] = by_name.get("logits", 0) + by_name["probabilities"] * p * (1 - p)
+        if "mean" in by_name:
+            by_name["mean"] = np.hstack([by_name["mean"], by_name["ln_var"]])
+        return {network: by_name[pair[0]] for network, pair in PAIRS.items() if pair[0] in by_name}
+
+    def __call__(self, given: Tensors) -> Trial:
+        return Trial(given, float(self.value(given).item()), self.gradients(given))
 
 
+def measured(checklist: Checklist, loss: UsersLoss, sizes: Sizes) -> LossJudge:
+    judge = LossJudge(checklist, loss, sizes)
+    judge.measure(group for group in MAIN_LOSS if group.network in sizes.outputs)
+    if len(sizes.batch_sizes) > 1 and (size := judge.fixed_batch_size()):
+        checklist.named("batch size", fixed_batch(size))
+        return measured(checklist, loss, replace(sizes, batch_sizes=(size,)))
+    return judge
+
+
+@np.errstate(all="ignore")  # overflow is what some mistakes consist of
 def check_loss(
     function: Callable[..., Any],
     *,
     convert: Callable[[Any], Any] = np.asarray,
-    gamma: float = 1.0,
-    lambda_: float = 0.0,
+    gradient: Callable[..., Any] | None = None,
     pixels: int = 784,
     latent: int = 20,
     classes: int = 10,
     dtype: str = "float64",
+    **declaration: Any,
 ) -> Report:
-    """Compare `function` with gamma KL + NLL - lambda CE, at ordinary and extreme values.
+    """Judge each term of `function` apart, by default against gamma KL + NLL - lambda_ CE.
 
     It is passed, through `convert`, those that it takes of `logits` or `probabilities`, `x`,
-    `mean`, `ln_var`, `adversary_logits` and the labels `s`. A term whose arguments it does not
-    take is left out.
+    `mean`, `ln_var`, `adversary_logits`, `predictor_logits` and the labels `s` and `y`. With
+    `gradient`, such as `jax.grad` or `torch.func.grad`, each term's gradient is judged too.
+    Other keywords, such as `gamma`, `lambda_` and `likelihood`, declare what the loss means to be.
     """
     require_dtype(dtype)
-    names = arguments(function)
-    terms = terms_of(names)
-    settings = {"kind": "loss", "gamma": gamma, "lambda": lambda_, "latent": latent}
+    for name, count in {"pixels": pixels, "latent": latent, "classes": classes}.items():
+        require_count(name, count)
+    meant: Declaration = declared(declaration, DECLARABLE)
+    loss = UsersLoss(function, convert, gradient, dtype)
+    columns = {"encoder": 2 * latent, "adversary": classes, "predictor": classes}
+    columns["decoder"] = pixels * (2 if meant.likelihood.startswith("gaussian") else 1)
+    outputs = {network: columns[network] for network in networks_of(loss.names)}
+    sizes = Sizes(outputs, pixels, dtype, (meant.batch_size,) if meant.batch_size else BATCH_SIZES)
+    checklist = Checklist(meant, dtype)
 
-    def case(extreme: bool) -> Case:
-        chosen = {
-            name: {key: given[key] for each in terms for key in TERMS[each]}
-            for is_extreme, term, name, given in trials(pixels, latent, classes)
-            if is_extreme == extreme and term in terms
-        }
-        inputs = {f"{name}/{key}": a for name, given in chosen.items() for key, a in given.items()}
-        title = "your-loss-extreme" if extreme else "your-loss"
-        return answered(make_case(title, "", settings | {"trials": list(chosen)}, inputs, dtype))
-
-    def value(given: Tensors) -> Any:
-        if "probabilities" in names:
-            given["probabilities"] = sigmoid(given["logits"])
-        if "s" in given:
-            given["s"] = given["s"].argmax(axis=1)
-        with np.errstate(all="ignore"):
-            return function(**{name: convert(given[name].copy()) for name in names})
-
-    def report(case: Case) -> Report:
-        names = case.settings["trials"]
-        return check(case, {f"{t}/value": value(select(case.inputs, f"{t}/")) for t in names})
-
-    return first_failure("your-loss", (report(case(extreme)) for extreme in (False, True)))
+    first = loss.value(sizes.baseline(sizes.batch_sizes[0]))
+    if first.size != 1:
+        problem = f"the loss has the wrong shape: {first.shape}, not ()"
+        return replace(checklist.report("your-loss", declaration), problems=[problem])
+    if dtype == "float64" and first.dtype == np.float32:
+        checklist.named("precision", SINGLE_PRECISION)
+        loss.dtype = checklist.dtype = "float32"
+        sizes = replace(sizes, dtype="float32")
+    judge = measured(checklist, loss, sizes)
+    for group in judge.fits:
+        judge.judge(group)
+    judge_readings(checklist, judge.readings())
+    judge.judge_sum("sum of the terms")
+    return checklist.report("your-loss", declaration)

@@ -1,26 +1,11 @@
 """Check a user's own PyTorch model and training step."""
 
-import inspect
-import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from parity.adapters.measure import answered, first_failure, require_dtype
-from parity.cases.files import Case
-from parity.cases.suite import extreme_case, training_case
-from parity.checking.checker import check
+from parity.checking.declaration import SETTINGS, declared, require, require_count, require_dtype
 from parity.checking.report import Report
-from parity.checking.tolerances import initial_statistics
 from parity.errors import ParityError
-from parity.reference.architecture import has_adversary
-
-# What hooks can see. The codes and the loss's terms show in the tensors that follow from them.
-VISIBLE = re.compile(r"/(input|[lh]\d+|loss|W|b)$")
-
-
-def visible(case: Case) -> Case:
-    return replace(case, expected={n: a for n, a in case.expected.items() if VISIBLE.search(n)})
 
 
 def check_torch(
@@ -28,42 +13,41 @@ def check_torch(
     step: Callable[..., Any],
     names: Mapping[str, Any],
     *,
-    lambda_: float = 0.0,
-    gamma: float = 1.0,
-    k: int = 1,
-    learning_rate: float = 1e-3,
+    shape: Sequence[int] | None = None,
     initialisation: bool = False,
     dtype: str = "float64",
+    **declaration: Any,
 ) -> Report:
-    """Run `step(x)` or `step(x, labels)` on ordinary and extreme cases of the model's own size.
+    """Run `step(x)`, `step(x, labels)` or `step(x, labels, y)`, and judge each of its stages.
 
-    `names` maps `encoder/l1`, ..., `decoder/l1`, ... and any `adversary/l1`, ... to the model's
-    `nn.Linear` layers or their names; a pair gives the mean's layer and the log-variance's.
-    `initialisation` also judges the weights as they stand. The model is left as it was.
+    `names` maps `encoder`, `decoder` and any `adversary` or `predictor` to a module, its name,
+    or a list of those that follow each other; a tuple gives the mean's layer and ln_var's.
+    With the keys `encoder/l1`, `encoder/l2`, ... for `nn.Linear` layers, those are judged too.
+    `shape` is that of a row of x, and `initialisation` also judges the weights as they stand.
+    Other keywords, such as `lambda_`, `method` and `optimiser`, declare what the port means to
+    be. The model and its optimisers are left as they were.
     """
-    from parity.adapters import torch_layers, torch_watch  # late, as only this needs PyTorch
+    # Late, as only this needs PyTorch.
+    from parity.adapters.pytorch.examination import examine
+    from parity.adapters.pytorch.layers import judge_initialisation
+    from parity.adapters.pytorch.networks import find_networks
 
     require_dtype(dtype)
-    layers = torch_layers.find_layers(model, names)
-    settings = torch_layers.implied_settings(layers)
-    if lambda_ and not has_adversary(settings):
-        raise ParityError(f"lambda_ is {lambda_}, but names has no adversary/l1")
-    settings |= {"lambda": lambda_, "gamma": gamma, "k": k, "learning_rate": learning_rate}
-    takes = len(inspect.signature(step).parameters)
-
-    def report(case: Case) -> Report:
-        case = visible(answered(case))
-        trace = torch_watch.watched(model, layers, lambda *batch: step(*batch[:takes]), case)
-        return check(case, {name: trace[name] for name in case.expected if name in trace})
-
-    def reports() -> Iterator[Report]:
-        yield report(training_case("your-model", "", settings | {"steps": 2}, dtype))
-        for extreme in "narrow", "wide":
-            yield report(extreme_case(f"your-model-extreme-{extreme}", "", settings, dtype))
-        if initialisation:
-            drawing = settings | {"kind": "initialisation", "dtype": dtype}
-            statistics = initial_statistics(settings["shapes"])
-            weights = {n: torch_watch.joined(p) for n, p in torch_layers.parameters(layers).items()}
-            yield check(Case("your-initialisation", "", drawing, {}, *statistics), weights)
-
-    return first_failure("your-model", reports())
+    meant = declared(declaration, SETTINGS)
+    require(shape is None or isinstance(shape, Sequence), "shape", "a tuple of sizes", shape)
+    for size in shape or ():
+        require_count("each size in shape", size)
+    networks = find_networks(model, names)
+    needs = {"adversary": "censoring", "predictor": "prediction", "decoder": "reconstruction"}
+    for network, term in needs.items():
+        if meant.weight(term) and network not in networks:
+            why = (
+                f"lambda_ is {meant.lambda_}" if term == "censoring" else f"the loss needs a {term}"
+            )
+            raise ParityError(f"{why}, but names has no {network}")
+    if not meant.adversary and "adversary" in networks:
+        raise ParityError("adversary is False, but names has an adversary")
+    checklist = examine(model, step, networks, meant, tuple(shape or ()), dtype)
+    if initialisation:
+        judge_initialisation(checklist, networks)
+    return checklist.report("your-model", declaration)

@@ -4,7 +4,7 @@ import numpy as np
 
 from parity.reference.architecture import layer_shapes
 from parity.reference.networks import select
-from parity.reference.operations import Array, Tensors
+from parity.reference.operations import Tensors
 from parity.reference.training import Training
 
 # The scalar operations: their arguments, and how many of those have a gradient.
@@ -45,22 +45,7 @@ class Reference(Training):
             self.gradients = select(self.inputs, f"{self.scope}grad/")
             self.update("main", sorted(self.weights))
 
-    def loss(self, given: Tensors) -> Array:
-        """Wang et al.'s loss from the networks' outputs, with the terms whose inputs are given."""
-        terms = []
-        if "logits" in given:
-            terms.append(self.bernoulli(given["logits"], given["x"])[0])
-        if "mean" in given:
-            mean, ln_var, _ = self.split(np.hstack([given["mean"], given["ln_var"]]))
-            terms.append(self.settings["gamma"] * self.kl(mean, ln_var)[0])
-        if "adversary_logits" in given:
-            cross_entropy = self.categorical(given["adversary_logits"], given["s"])[0]
-            terms.append(self.adversary_weight() * cross_entropy)
-        return np.sum(terms)
-
     def operate(self, kind: str, given: Tensors) -> Tensors:
-        if kind == "loss":
-            return {"value": self.loss(given)}
         if kind == "kl_matrix":
             return {"value": self.kl_matrix(given["mean"], given["ln_var"])}
         if kind == "activation":

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.special import log_expit, log_softmax
+from scipy.special import expit, log_expit, log_softmax, softmax
 
 import parity
 
@@ -13,8 +13,18 @@ def kl(mean, ln_var):
     return 0.5 * (mean**2 + np.exp(ln_var) - 1 - ln_var)
 
 
+def pairwise_kl(mean, ln_var, guard=0):
+    var = np.exp(ln_var) + guard
+    ratio, distance = var[:, None] / var, (mean[:, None] - mean) ** 2 / var
+    return (0.5 * (ratio + distance - 1 - np.log(ratio))).sum(2)
+
+
 def nll(logits, x):
     return -x * log_expit(logits) - (1 - x) * log_expit(-logits)
+
+
+def per_row(elements):
+    return elements.sum(1).mean()
 
 
 def cross_entropy(logits, s):
@@ -22,47 +32,163 @@ def cross_entropy(logits, s):
 
 
 def whole(logits, x, mean, ln_var, adversary_logits, s):
-    elbo = nll(logits, x).sum(1).mean() + 2 * kl(mean, ln_var).sum(1).mean()
+    elbo = per_row(nll(logits, x)) + 2 * per_row(kl(mean, ln_var))
     return elbo - 20 * cross_entropy(adversary_logits, s)
 
 
+def invariant(logits, x, mean, ln_var, guard=0):
+    pairs = pairwise_kl(mean, ln_var, guard).mean()
+    return per_row(kl(mean, ln_var)) + 0.7 * pairs + 1.7 * per_row(nll(logits, x))
+
+
+def vib(logits, x, mean, ln_var, predictor_logits, y):
+    pairs = pairwise_kl(mean, ln_var).mean()
+    return cross_entropy(predictor_logits, y) + 0.5 * pairs + 0.3 * per_row(nll(logits, x))
+
+
+def named(report):
+    return [" or ".join(cause.name for cause in finding.causes) for finding in report.findings]
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
-def test_a_right_loss_passes_whole_or_term_by_term(dtype):
-    assert parity.check_loss(whole, gamma=2, lambda_=20, dtype=dtype).verdict == "pass"
-    assert parity.check_loss(lambda mean, ln_var: kl(mean, ln_var).sum(1).mean(), dtype=dtype)
+@pytest.mark.parametrize(
+    ("function", "declaration"),
+    [
+        (whole, {"gamma": 2, "lambda_": 20}),
+        (lambda mean, ln_var: per_row(kl(mean, ln_var)), {}),
+        (invariant, {"method": "invariant", "lambda_": 0.7}),
+        (vib, {"method": "vib", "lambda_": 0.3, "beta": 0.2}),
+    ],
+)
+def test_a_right_loss_passes(function, declaration, dtype):
+    report = parity.check_loss(function, dtype=dtype, **declaration)
+    assert report.verdict == "pass" and report.worst < 0.1, str(report)
 
 
 def with_epsilon(probabilities, x):
-    on, off = np.log(probabilities + 1e-7), np.log(1 - probabilities + 1e-7)
-    return -(x * on + (1 - x) * off).sum(1).mean()
+    return -per_row(x * np.log(probabilities + 1e-7) + (1 - x) * np.log(1 - probabilities + 1e-7))
+
+
+def entropy(adversary_logits, s):
+    return per_row(softmax(adversary_logits, axis=1) * log_softmax(adversary_logits, axis=1))
 
 
 @pytest.mark.parametrize(
-    ("function", "options", "told"),
+    ("function", "options", "names", "told"),
     [
         (
             lambda logits, x, mean, ln_var: nll(logits, x).mean() + kl(mean, ln_var).mean(),
             {},
-            ["[nll-averaged-over-pixels]", "[kl-averaged-over-dimensions]"],
+            ["kl-averaged-over-dimensions", "nll-averaged-over-pixels"],
+            "Differs from the paper",
         ),
-        (lambda logits, x: nll(logits, x).sum(), {}, ["[nll-summed-over-rows]"]),
-        (with_epsilon, {}, ["log(p + 1e-07)"]),
-        (lambda mean, ln_var: kl(mean, ln_var.clip(-30)).sum(1).mean(), {}, ["below at -30."]),
-        (whole, {"gamma": 2, "lambda_": 3}, ["Lambda is 20."]),
-        (whole, {"gamma": 2, "lambda_": -20}, ["[adversary-sign-flipped]"]),
-        (lambda logits, x: np.square(logits - x).sum(), {}, ["No catalogued mistake"]),
-        (lambda logits, x: nll(logits, x).sum(1), {}, ["wrong shape: (7,), not ()"]),
+        (
+            lambda logits, x, mean, ln_var: nll(logits, x).sum() + kl(mean, ln_var).sum(),
+            {},
+            ["kl-summed-over-rows", "nll-summed-over-rows"],
+            "Differs from the paper",
+        ),
+        (
+            lambda logits, x, mean, ln_var: (nll(logits, x).sum() + kl(mean, ln_var).sum()) / 16,
+            {},
+            ["fixed-batch-size"],
+            "batch_size=16",
+        ),
+        (with_epsilon, {}, ["epsilon-in-logarithm"], "log(p + 1e-07)"),
+        (
+            lambda mean, ln_var: per_row(kl(mean, ln_var.clip(-30, 10))),
+            {},
+            ["log-variance-floor", "log-variance-ceiling"],
+            "below at -30.",
+        ),
+        (whole, {"gamma": 2, "lambda_": 3}, ["censoring-weight"], "Lambda is 20."),
+        (lambda logits, x: per_row(np.square(logits - x)), {}, ["squared-error"], "squared_error"),
+        (lambda mean, ln_var: per_row(kl(mean, 2 * ln_var)), {}, ["log-deviation-head"], "sigma="),
+        (lambda mean, ln_var: per_row(kl(mean, ln_var) + 0.5), {}, ["constant-in-loss"], " 2.5 of"),
+        (entropy, {"lambda_": 1}, ["entropy-censoring"], 'censoring="entropy"'),
+        (
+            lambda logits, x, mean, ln_var: invariant(logits, x, mean, ln_var, 1e-8),
+            {"method": "invariant", "lambda_": 0.7, "dtype": "float32"},
+            ["epsilon-on-variance"],
+            "adds 1e-08",
+        ),
     ],
 )
-def test_a_wrong_loss_is_told_why(function, options, told):
+def test_a_choice_is_named_with_the_declaration_that_accepts_it(function, options, names, told):
     report = parity.check_loss(function, **SMALL, **options)
-    assert report.verdict == "fail" and all(text in str(report) for text in told), str(report)
+    assert (report.verdict, named(report)) == ("fail", names) and told in str(report)
+    assert "Inconsistent" not in str(report)
+    assert parity.check_loss(function, **SMALL, **options | report.declaration)
 
 
 @pytest.mark.parametrize(
-    ("function", "message"),
-    [(lambda mean, logvar: 0, "did you mean ln_var"), (lambda x: 0, "both logits and x")],
+    ("function", "options", "names"),
+    [
+        (whole, {"gamma": 2, "lambda_": -20}, ["adversary-sign-flipped"]),
+        (lambda logits, x: per_row(nll(expit(logits), x)), {}, ["sigmoid-twice"]),
+        (lambda mean, ln_var: 0 * per_row(kl(mean, ln_var)), {}, ["kl-missing"]),
+        (
+            lambda logits, x, mean, ln_var: per_row(nll(logits, x)) + kl(mean, ln_var).sum(),
+            {},
+            ["kl-summed-over-rows"],
+        ),
+    ],
 )
-def test_arguments_that_cannot_be_supplied_are_refused(function, message):
+def test_a_mistake_is_named_and_no_declaration_is_offered(function, options, names):
+    report = parity.check_loss(function, **SMALL, **options)
+    assert (named(report), report.declaration) == (names, {})
+    assert "Inconsistent with itself" in str(report)
+
+
+@pytest.mark.parametrize(("sign", "names"), [(1, [""]), (-1, ["kl-sign-flipped", ""])])
+def test_an_unknown_term_hides_no_other(sign, names):
+    def loss(logits, x, mean, ln_var):
+        return np.abs(logits - x).sum() ** 0.5 + sign * per_row(kl(mean, ln_var))
+
+    report = parity.check_loss(loss, **SMALL)
+    assert named(report) == names and "No catalogued mistake" in str(report)
+    statuses = {stage.name: stage.status for stage in report.stages}
+    assert (statuses["reconstruction"], statuses["sum of the terms"]) == ("different", "not seen")
+    assert statuses["KL"] == ("right" if sign == 1 else "different")
+
+
+@pytest.mark.parametrize(
+    "divergence",
+    [
+        lambda mean, ln_var: abs(per_row(kl(mean, ln_var)) - 25),  # -KL while the KL is small
+        lambda mean, ln_var: per_row(np.maximum(kl(mean, ln_var), 0.1)),
+        lambda mean, ln_var: per_row(kl(mean, ln_var) + 1e-6 * ln_var**2),
+    ],
+)
+def test_what_only_resembles_a_known_mistake_gets_no_name(divergence):
+    assert named(parity.check_loss(divergence, **SMALL)) == [""]
+
+
+def test_a_term_too_faint_to_measure_is_not_called_missing():
+    def loss(logits, x, mean, ln_var):
+        return per_row(nll(logits, x)) + 1e-4 * per_row(kl(mean, ln_var))
+
+    assert named(parity.check_loss(loss, dtype="float32")) == [""]
+    assert parity.check_loss(loss).declaration == {"gamma": 1e-4}
+
+
+def test_a_loss_that_is_not_a_number_fails():
+    report = parity.check_loss(lambda logits, x: nll(logits, x).sum(1), **SMALL)
+    assert report.verdict == "fail" and "wrong shape: (7,), not ()" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("function", "options", "message"),
+    [
+        (lambda mean, logvar: 0, {}, "did you mean ln_var"),
+        (lambda x: 0, {}, "both logits and x"),
+        (lambda logits, x: None, {}, "must return a real number"),
+        (whole, {"lamda_": 1}, "did you mean lambda_"),
+        (whole, {"sigma": "std"}, "sigma must be one of log_variance"),
+        (whole, {"reduction": {"nll": "sum"}}, "a key of reduction must be one of"),
+        (whole, {"batch_size": 1}, "batch_size must be a whole number from 2"),
+    ],
+)
+def test_a_request_that_cannot_be_met_is_refused(function, options, message):
     with pytest.raises(parity.ParityError, match=message):
-        parity.check_loss(function)
+        parity.check_loss(function, **options)

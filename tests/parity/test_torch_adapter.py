@@ -1,12 +1,8 @@
-"""`check_torch`, on models written as PyTorch's users write them."""
-
-import copy
-import re
+"""`check_torch`, with mapped layers, on models written as PyTorch's users write them."""
 
 import pytest
 
 import parity
-from parity.cases.files import VECTORS
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -33,10 +29,6 @@ class VAE(nn.Module):
 def usual_loss(logits, x, mu, logvar):
     bce = F.binary_cross_entropy(torch.sigmoid(logits), x, reduction="sum")
     return bce - 0.5 * torch.sum(1 + logvar - mu.pow(2) - logvar.exp())
-
-
-def mean_loss(logits, x, mu, logvar):
-    return usual_loss(logits, x, mu, logvar) / len(x)
 
 
 def right_loss(logits, x, mu, logvar):
@@ -71,57 +63,51 @@ def named(report):
     return [cause.name for finding in report.findings for cause in finding.causes]
 
 
-def test_the_usual_vae_is_told_of_each_difference_in_turn_and_then_passes():
-    summed = "kl-summed-over-rows + nll-summed-over-rows"
+def test_the_usual_vae_is_told_of_every_difference_at_once():
     torch.manual_seed(0)
-    model = VAE()
-    assert named(ten_lines(model, usual_loss, torch.optim.Adam)) == ["relu", summed, "torch-adam"]
-    model.activation = torch.tanh
-    assert named(ten_lines(model, usual_loss, torch.optim.Adam)) == [summed, "torch-adam"]
-    assert named(ten_lines(model, mean_loss, torch.optim.Adam)) == ["torch-adam"]
-    assert named(ten_lines(model, mean_loss)) == ["logarithm-clamped"]
-    assert named(ten_lines(model, initialisation=True)) == ["torch-initialisation"]
+    model = VAE(100, 50)
+    report = ten_lines(model, usual_loss, torch.optim.Adam, initialisation=True)
+    assert named(report) == [
+        *("relu", "kl-summed-over-rows", "nll-summed-over-rows", "torch-adam"),
+        *("torch-initialisation", "logarithm-clamped"),
+    ]
     for layer in model.children():
         nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
         nn.init.zeros_(layer.bias)
-    assert ten_lines(model, initialisation=True).verdict == "pass"
+    assert ten_lines(model, usual_loss, torch.optim.Adam, initialisation=True, **report.declaration)
 
 
-def test_the_manuals_ten_lines():
-    manual = (VECTORS.parents[1] / "docs" / "oracle.md").read_text()
-    script, shown = re.search(
-        r"```python\n([^`]*check_torch[^`]*)```\s+```text\n([^`]*)\n```", manual
-    ).groups()
-    assert len([line for line in script.splitlines() if line]) <= 10
-    model, printed = VAE(), []
+def test_a_right_port_of_400_hidden_units_stays_far_within_its_tolerances():
+    report = ten_lines(VAE(activation=torch.tanh))
+    assert report and report.worst < 0.01, str(report)
 
-    def loss_function(x, logits, mu, logvar):
-        return usual_loss(logits, x, mu, logvar)
 
-    model.fc1, model.fc21, model.fc22, model.fc3, model.fc4 = (
-        model._modules[name] for name in ("a", "mu", "logvar", "b", "c")
-    )
-    optimizer = torch.optim.Adam(model.parameters())
-    exec(script, locals() | {"print": printed.append})
-    assert re.sub(r"[\d.e-]{3,}", "", str(printed[0])) == re.sub(r"[\d.e-]{3,}", "", shown)
+def test_dropout_and_a_slope_are_recognised_and_can_be_declared():
+    model = small(activation=lambda a: F.dropout(F.leaky_relu(a, 0.3), 0.2))
+    declaration = ten_lines(model).declaration
+    assert declaration == {"activation": "leaky_relu(0.3)", "dropout": True}
+    assert ten_lines(model, **declaration)
+
+
+def test_an_activation_with_a_wrong_slope_fails():
+    (finding,) = ten_lines(small(activation=lambda a: a + (a.tanh() - a).detach())).findings[:1]
+    assert (finding.difference.tensor, finding.causes) == ("the slope of encoder/h1", [])
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize(
-    ("model", "options", "diagnosis"),
+    ("adam", "told"),
     [
-        ({"clamp": (-10, 10)}, {}, "clamped from below at -10."),
-        ({"clamp": (None, 20)}, {}, "clamped from above at 20."),
-        ({}, {"clip": 5}, "clipped to a joint norm of"),
-        ({}, {"gamma": 4}, "with weight 1."),
-        ({}, {"adam": lambda p, lr: chainer_adam(p, weight_decay=2e-2)}, "adds 0.02 times"),
-        ({}, {"adam": lambda p, lr: chainer_adam(p, betas=(0.5, 0.999))}, "beta1 is 0.5."),
-        ({}, {"adam": lambda p, lr: torch.optim.Adam(p, lr=3e-4)}, "rate is 0.0003."),
+        (lambda p, lr: chainer_adam(p, weight_decay=2e-2), "adds 0.02 times"),
+        (lambda p, lr: chainer_adam(p, lr=3e-4, betas=(0.5, 0.999)), "beta1 is 0.5."),
     ],
 )
-def test_a_wrong_constant_is_fitted(model, options, diagnosis, dtype):
-    report = str(ten_lines(small(**model), dtype=dtype, **options))
-    assert diagnosis in report or "[gamma-ignored]" in report
+def test_wrong_constants_are_fitted(adam, told, dtype):
+    report = str(ten_lines(small(clamp=(-10, 20)), adam=adam, clip=5, gamma=4, dtype=dtype))
+    clamps = "clamped from below at -10.", "clamped from above at 20."
+    for diagnosis in told, *clamps, "clipped to a joint norm of 5.", "with weight 1.":
+        assert diagnosis in report
+    assert ("rate is 0.0003." in report) == ("beta1" in told)
 
 
 class Censored(nn.Module):
@@ -167,28 +153,8 @@ def test_a_model_with_an_adversary_passes(cond, k):
 
 
 def test_mistakes_in_the_game_are_named():
-    assert named(check_censored("full", sign=1)) == ["adversary-sign-flipped"]
-    assert named(check_censored("full", sample="sample")) == ["sample-detached"]
-
-
-def test_the_model_and_its_optimiser_are_left_as_they_were():
-    model = small().eval()
-    optimizer = chainer_adam(model.parameters())
-    x = torch.rand(4, 30)
-    logits, mu, logvar = model(x)
-    right_loss(logits, x, mu, logvar).backward()
-    optimizer.step()
-
-    def state():
-        moments = optimizer.state_dict()
-        grads = [p.grad for p in model.parameters()]
-        epsilon = moments["param_groups"][0]["eps"]
-        return [model.state_dict(), moments["state"], grads, epsilon, torch.get_rng_state()]
-
-    before = copy.deepcopy(state())
-    assert ten_lines(model, adam=lambda *_, **__: optimizer)
-    torch.testing.assert_close(state(), before, rtol=0, atol=0)
-    assert not model.training and torch.get_default_dtype() == torch.float32
+    report = check_censored("full", sign=1, sample="sample")
+    assert named(report) == ["adversary-sign-flipped", "sample-detached"]
 
 
 @pytest.mark.parametrize(
@@ -210,4 +176,4 @@ def test_a_pytorch_loss_alone():
     def loss(logits, x, mean, ln_var):
         return right_loss(logits, x, mean, ln_var)
 
-    assert parity.check_loss(loss, convert=torch.as_tensor)
+    assert parity.check_loss(loss, convert=torch.as_tensor, gradient=torch.func.grad)

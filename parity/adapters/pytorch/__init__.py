@@ -1,0 +1,1 @@
+"""Run a user's PyTorch training step on chosen numbers, and record what it does."""

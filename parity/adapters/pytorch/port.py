@@ -1,0 +1,110 @@
+"""A user's training step, as a port that can be run on chosen numbers."""
+
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from parity.adapters.pytorch.borrowing import Borrowed
+from parity.adapters.pytorch.networks import Network
+from parity.adapters.pytorch.outputs import NAME_THE_HEADS, Arrangement, Outputs
+from parity.adapters.pytorch.updates import Updates
+from parity.adapters.pytorch.watch import Watch
+from parity.errors import ParityError
+from parity.reference.operations import Tensors
+from parity.stages.record import Noise, Step, StepFailed
+from parity.stages.trials import Sizes
+
+
+class TorchPort:
+    def __init__(
+        self,
+        step: Callable[..., Any],
+        networks: Mapping[str, Network],
+        borrowed: Borrowed,
+        shape: tuple[int, ...],
+        dtype: str,
+        batch_sizes: tuple[int, ...],
+    ) -> None:
+        self.step, self.networks, self.borrowed, self.shape = step, networks, borrowed, shape
+        self.sizes = Sizes({}, math.prod(shape), dtype, batch_sizes)
+        self.interleaved = False
+        self.last_operations: dict[str, str] = {}
+        self.takes = min(len(inspect.signature(step).parameters), 2 + ("predictor" in networks))
+        self.device = next((p.device for p in borrowed.parameters.values()), "cpu")
+
+    def run(self, given: Tensors, noise: Noise = "distinct", detailed: bool = False) -> Step:
+        self.borrowed.reset()
+        return self.take_step(given, noise, detailed, undone=True)
+
+    def train(self, batches: list[Tensors]) -> list[Step]:
+        self.borrowed.reset()
+        return [self.take_step(given, "own", detailed=True, undone=False) for given in batches]
+
+    def take_step(self, given: Tensors, noise: Noise, detailed: bool, undone: bool) -> Step:
+        step, clock = Step(), itertools.count(1)
+        arrangement = Arrangement(self.sizes.k, self.interleaved, self.last_operations)
+        outputs = Outputs(self.networks, given, arrangement, step.calls, clock)
+        watch = Watch(step, outputs, self.borrowed.parameters if detailed else {}, clock, noise)
+        x = torch.tensor(given["x"], dtype=self.borrowed.dtype).reshape(-1, *self.shape)
+        batch = x, *(torch.tensor(given[labels].argmax(axis=1)) for labels in "sy")
+        with ExitStack() as hooks:
+            outputs.attach(hooks)
+            Updates(self.borrowed, step.updates, clock, detailed, undone).attach(hooks)
+            try:
+                with watch:
+                    self.step(*(tensor.to(self.device) for tensor in batch[: self.takes]))
+            except ParityError:
+                raise
+            except Exception as error:
+                raise StepFailed(step) from error
+        if watch.draws_in_encoder and not step.draws:
+            raise ParityError(f"the encoder must stop at the mean and ln_var; or {NAME_THE_HEADS}")
+        return step
+
+    def survey(self) -> Step:
+        """Take a step on the networks' own outputs, and learn their sizes from it."""
+        rows = self.sizes.batch_sizes[0]
+        step = self.run(self.sizes.batch(rows), detailed=True)
+        require_one_main_turn(step)
+        columns = {}
+        for network in self.networks:
+            calls = [call for call in step.calls if call.network == network]
+            if not calls:
+                raise ParityError(f"the step never calls the {network}, or only its forward method")
+            columns[network] = sum(a.shape[1] for a in calls[0].outputs.values())
+            if network != "encoder":
+                self.last_operations[network] = max(call.last_operation for call in calls)
+            elif any(call.rows is None for call in calls) or columns[network] % 2:
+                raise ParityError(
+                    f"for {rows} rows, the encoder must give a mean and an ln_var of {rows} rows; "
+                    f"or {NAME_THE_HEADS}"
+                )
+        reader = "decoder" if "decoder" in columns else "predictor"
+        calls = step.calls_of(reader) or [next(c for c in step.calls if c.network == reader)]
+        k, spare = divmod(sum(len(call.outputs[0]) for call in calls), rows)
+        if spare or not k:
+            raise ParityError(f"the {reader} must run on each of the {rows} rows equally often")
+        per_row = {draw.noise.size / rows for draw in step.draws if draw.noise.ndim > 1}
+        latent = columns["encoder"] // 2
+        if per_row and all(n.is_integer() and n not in (1, latent, k * latent) for n in per_row):
+            raise ParityError(
+                f"the encoder's {2 * latent} outputs are no mean and ln_var for noise of "
+                f"{min(per_row):.0f} a row; {NAME_THE_HEADS}"
+            )
+        self.sizes = replace(self.sizes, outputs=columns, k=k)
+        return self.run(self.sizes.batch(rows), detailed=True) if k > 1 else step
+
+
+def require_one_main_turn(step: Step) -> None:
+    if not step.updates:
+        raise ParityError("the step must end with the step() of a torch.optim optimiser")
+    if not step.losses["main"]:
+        raise ParityError("the step calls backward on no loss that comes from the named networks")
+    if sum(backward.reaches("decoder") for backward in step.backwards) > 1:
+        raise ParityError("the step differentiates the reconstruction more than once; keep one")
