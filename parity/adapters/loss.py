@@ -11,8 +11,8 @@ from parity.cases.files import suggestion
 from parity.checking.declaration import Declaration, declared, require_count, require_dtype
 from parity.checking.findings import Cause
 from parity.checking.report import Report
-from parity.errors import ParityError
-from parity.reference.operations import Tensors, sigmoid
+from parity.errors import ParityError, one_line
+from parity.reference.operations import Array, Tensors, sigmoid
 from parity.stages.checklist import Checklist
 from parity.stages.forms import MAIN_LOSS
 from parity.stages.losses import LossJudge
@@ -106,7 +106,26 @@ class UsersLoss:
         return {network: by_name[pair[0]] for network, pair in PAIRS.items() if pair[0] in by_name}
 
     def __call__(self, given: Tensors) -> Trial:
-        return Trial(given, float(self.value(given).item()), self.gradients(given))
+        """Ordinary values have been tried, so a failure here is a finding about extreme ones."""
+        try:
+            return Trial(given, float(self.value(given).item()), self.gradients(given))
+        except Exception:
+            outputs = (network for network in PAIRS if network in given and self.gradient)
+            return Trial(given, np.nan, {network: np.nan * given[network] for network in outputs})
+
+    def try_out(self, given: Tensors) -> Array:
+        try:
+            value = self.value(given)
+            if value.size == 1:
+                self.gradients(given)
+        except ParityError:
+            raise
+        except Exception as error:
+            raise ParityError(
+                f"the loss fails on {len(given['x'])} rows; if it needs other arrays, pass convert, "
+                f"dtype, batch_size, pixels or latent. It raised {one_line(error)}"
+            ) from error
+        return value
 
 
 def measured(checklist: Checklist, loss: UsersLoss, sizes: Sizes) -> LossJudge:
@@ -148,7 +167,7 @@ def check_loss(
     sizes = Sizes(outputs, pixels, dtype, (meant.batch_size,) if meant.batch_size else BATCH_SIZES)
     checklist = Checklist(meant, dtype)
 
-    first = loss.value(sizes.baseline(sizes.batch_sizes[0]))
+    first, *_ = (loss.try_out(sizes.baseline(rows)) for rows in sizes.batch_sizes)
     if first.size != 1:
         problem = f"the loss has the wrong shape: {first.shape}, not ()"
         return replace(checklist.report("your-loss", declaration), problems=[problem])

@@ -82,7 +82,7 @@ def judge_flow(checklist: Checklist, port: Port, given: Tensors) -> tuple[float,
     reach, slack = 1.0, STEPS[port.sizes.dtype][1]
     for network, found in measured.items():
         if any(map(math.isnan, found)):
-            checklist.not_seen(STAGE, f"the {network} does not give the same output twice")
+            checklist.not_seen(STAGE, f"finite differences through the {network} do not settle")
         elif factors[network][0] and factors[network][1] == 0:
             checklist.named(STAGE, DEVIATION_DETACHED)
             reach = found[0] if network == "adversary" else reach

@@ -82,6 +82,11 @@ class GaussianWithoutFloor(Mistake):
     variance_floor = 0.0
 
 
+# A sampled KL divides z - mean by sigma, which rounding leaves little of at the extremes. A
+# Gaussian's outputs are no logits, and a log-variance of 1000 overflows in any port.
+ORDINARY_ONLY = {SampledKl, GaussianLikelihood, GaussianWithoutFloor}
+
+
 def reference(form: Form, given: Tensors) -> Reference:
     return type("Port", (*form, Reference), {})({}, given)
 

@@ -150,8 +150,7 @@ class LossJudge:
         series, sizes, network = self.series[group][0], self.sizes, group.network
         baseline, weights = series.trials[0], self.weights(group, fit, series.rows)
         extremes = LOG_VARIANCES if group is DIVERGENCES else sizes.logit_extremes(network)
-        # A sampled KL divides z - mean by sigma, which rounding leaves little of at the extremes.
-        tried = self.checklist.declaration.extremes and forms.SampledKl not in fit.form
+        tried = self.checklist.declaration.extremes and not forms.ORDINARY_ONLY & set(fit.form)
         for extreme in (name for name in extremes if tried or name == "ordinary"):
             if group is DIVERGENCES:
                 outputs = sizes.posteriors(extreme, fit.form)

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import expit, log_expit, log_softmax, softmax
+from scipy.stats import norm
 
 import parity
 
@@ -46,6 +47,11 @@ def vib(logits, x, mean, ln_var, predictor_logits, y):
     return cross_entropy(predictor_logits, y) + 0.5 * pairs + 0.3 * per_row(nll(logits, x))
 
 
+def gaussian(logits, x):
+    mean, ln_var = np.hsplit(logits, 2)
+    return -per_row(norm.logpdf(x, mean, np.exp(ln_var / 2)))
+
+
 def named(report):
     return [" or ".join(cause.name for cause in finding.causes) for finding in report.findings]
 
@@ -58,6 +64,7 @@ def named(report):
         (lambda mean, ln_var: per_row(kl(mean, ln_var)), {}),
         (invariant, {"method": "invariant", "lambda_": 0.7}),
         (vib, {"method": "vib", "lambda_": 0.3, "beta": 0.2}),
+        (gaussian, {"likelihood": "gaussian_without_floor"}),
     ],
 )
 def test_a_right_loss_passes(function, declaration, dtype):
@@ -172,6 +179,15 @@ def test_a_term_too_faint_to_measure_is_not_called_missing():
     assert parity.check_loss(loss).declaration == {"gamma": 1e-4}
 
 
+def test_a_loss_that_raises_at_extreme_values_is_told_so():
+    def loss(mean, ln_var):
+        assert ln_var.max() < 20
+        return per_row(kl(mean, ln_var))
+
+    (finding,) = parity.check_loss(loss).findings
+    assert finding.stage == "extreme values" and "the KL fails" in finding.hint
+
+
 def test_a_loss_that_is_not_a_number_fails():
     report = parity.check_loss(lambda logits, x: nll(logits, x).sum(1), **SMALL)
     assert report.verdict == "fail" and "wrong shape: (7,), not ()" in str(report)
@@ -183,6 +199,7 @@ def test_a_loss_that_is_not_a_number_fails():
         (lambda mean, logvar: 0, {}, "did you mean ln_var"),
         (lambda x: 0, {}, "both logits and x"),
         (lambda logits, x: None, {}, "must return a real number"),
+        (lambda logits, x: x.reshape(100, 784).sum(), {}, "fails on 7 rows; .* batch_size"),
         (whole, {"lamda_": 1}, "did you mean lambda_"),
         (whole, {"sigma": "std"}, "sigma must be one of log_variance"),
         (whole, {"reduction": {"nll": "sum"}}, "a key of reduction must be one of"),

@@ -14,7 +14,7 @@ from parity.adapters.pytorch.networks import Network, implied_shape, named_param
 from parity.adapters.pytorch.port import TorchPort
 from parity.adapters.pytorch.updates import replay
 from parity.checking.declaration import Declaration
-from parity.errors import ParityError
+from parity.errors import ParityError, one_line
 from parity.stages.activations import judge_activations, judge_input
 from parity.stages.checklist import Checklist
 from parity.stages.losses import FIXED_BATCH_SIZES
@@ -90,7 +90,6 @@ def examine(
             error = failure.__cause__
             raise ParityError(
                 f"the step fails on a {dtype} x of shape {(batch_sizes[0], *shape)}; if it needs "
-                f"another, pass dtype, batch_size or shape. It raised {type(error).__name__}: "
-                + " ".join(str(error).split())
+                f"another, pass dtype, batch_size or shape. It raised {one_line(error)}"
             ) from error
     return checklist
