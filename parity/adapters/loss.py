@@ -122,8 +122,8 @@ class UsersLoss:
             raise
         except Exception as error:
             raise ParityError(
-                f"the loss fails on {len(given['x'])} rows; if it needs other arrays, pass convert, "
-                f"dtype, batch_size, pixels or latent. It raised {one_line(error)}"
+                f"the loss fails on {len(given['x'])} rows; if it needs other arrays, pass "
+                f"convert, dtype, batch_size, pixels or latent. It raised {one_line(error)}"
             ) from error
         return value
 

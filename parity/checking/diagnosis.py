@@ -13,7 +13,7 @@ from parity.cases.files import Case
 from parity.checking.comparison import Difference, differences
 from parity.checking.findings import Finding, Stage, cause, unbalanced
 from parity.checking.hints import hint
-from parity.checking.naming import Question
+from parity.checking.naming import Hypotheses
 from parity.checking.simulation import (
     SLACK_AFTER_MISTAKE,
     Mistakes,
@@ -143,11 +143,11 @@ class Search:
         constants = (
             [] if stage_of(name).replace("adversary's", "main") in self.unknown else CONSTANTS
         )
-        question = Question(self.simulator, evidence, name, self.made, self.suspects, constants)
-        for fits in filter(None, question.explanations()):
+        hypotheses = Hypotheses(self.simulator, evidence, name, self.made, self.suspects, constants)
+        for fits in filter(None, hypotheses.explanations()):
             if named := self.named(difference, fits):
                 return named
-        if len(fits := question.nearly()) == 1:
+        if len(fits := hypotheses.nearly()) == 1:
             return self.then(difference, fits, self.assuming(fits[0]).diagnosis())
         note = hint(self.case, name, self.answer, expected[name], tolerances[name])
         finding = Finding(difference, [], note, self.gap(name), stage_of(name))

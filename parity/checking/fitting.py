@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from parity.checking.comparison import errors
-from parity.mistakes.constants import Ladder
+from parity.mistakes.constants import Grid
 from parity.reference.operations import Array
 
 MOST_ITERATIONS = 40
@@ -27,7 +27,7 @@ def root(shortfall: Callable[[float], float], a: float, b: float, precision: flo
     return b
 
 
-def fit(tensor: Callable[[float], Array], ladder: Ladder, got: Array, right: Array) -> float | None:
+def fit(tensor: Callable[[float], Array], grid: Grid, got: Array, right: Array) -> float | None:
     """The value, if any, that moves `tensor` from `right` to `got`."""
     error = np.subtract(got, right, dtype=float).ravel()
 
@@ -37,19 +37,19 @@ def fit(tensor: Callable[[float], Array], ladder: Ladder, got: Array, right: Arr
     def shortfall(value: float) -> float:
         return 1 - float(effect(value) @ error / (error @ error))
 
-    if not np.isfinite(error).all() or not effect(ladder[-1]).any():
+    if not np.isfinite(error).all() or not effect(grid[-1]).any():
         return None
-    rungs = list(pairwise(ladder))
-    near, far = next((rung for rung in rungs if shortfall(rung[1]) < 0), rungs[-1])
+    intervals = list(pairwise(grid))
+    near, far = next((pair for pair in intervals if shortfall(pair[1]) < 0), intervals[-1])
     if not effect(far) @ error > CLOSE * np.linalg.norm(effect(far)) * np.linalg.norm(error):
         return None
     rounding = np.finfo(right.dtype).eps * np.abs(got).max() / np.abs(error).max()
-    # The last rung may be the value itself, which rounding can leave a little short.
+    # The last point may be the value itself, which rounding can leave a little short.
     best = root(shortfall, near, far, rounding) if shortfall(far) < 0 < shortfall(near) else far
     return best if errors(tensor(best), got).max() < CLOSE * np.abs(error).max() else None
 
 
-def roundings(value: float, ladder: Ladder) -> list[float]:
+def roundings(value: float, grid: Grid) -> list[float]:
     """People choose round numbers, and float32 leaves the last digits of a fit to chance."""
     rounded = (float(f"{value:.{digits}g}") for digits in range(1, MOST_DIGITS + 1))
-    return [v for v in dict.fromkeys([*rounded, value]) if min(ladder) <= v <= max(ladder)]
+    return [v for v in dict.fromkeys([*rounded, value]) if min(grid) <= v <= max(grid)]

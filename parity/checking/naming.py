@@ -27,7 +27,7 @@ from parity.mistakes.mistake import Mistake
 from parity.reference.operations import Array, Tensors
 
 # A mistake must predict this many digits of its own effect, over its best three tensors.
-DIGITS, WITNESSES = 5, 3
+DIGITS, BEST_TENSORS = 5, 3
 DIGITS_FOR_A_SECOND = 3  # there are about a thousand pairs to choose from
 # A free constant can mimic another mistake to within the tolerance, so it must come as close
 # as right ports do: to this share of it.
@@ -49,7 +49,7 @@ def digits(got: Array, simulated: Array, right: Array) -> float:
 
 
 @dataclass(frozen=True)
-class Question:
+class Hypotheses:
     """Why does the tensor `name` differ, in a port that is known to have `made` some mistakes?"""
 
     simulator: Simulator
@@ -101,11 +101,11 @@ class Question:
             return self.tensor(constant.at(value), *beside)
 
         got, right = self.answer[self.name], self.tensor(*beside)
-        for ladder in constant.search(self.simulator.case.settings):
+        for grid in constant.search(self.simulator.case.settings):
             with np.errstate(all="ignore"):
-                value = fit(tensor, ladder, got, right)
+                value = fit(tensor, grid, got, right)
             if value is not None and self.promising((constant.at(value), *beside)):
-                yield from roundings(value, ladder)
+                yield from roundings(value, grid)
 
     def promising(self, candidate: Mistakes) -> bool:
         """Some value of nearly any constant gives one number. Does this one help with the next?"""
@@ -169,7 +169,7 @@ class Question:
                 shared = digits(got, simulated[name], right[name])
                 evidence[got.tobytes()] = max(shared, evidence.get(got.tobytes(), 0))
         needed = DIGITS + DIGITS_FOR_A_SECOND * (len(candidate) - 1)
-        return sum(sorted(evidence.values())[-WITNESSES:]) >= needed
+        return sum(sorted(evidence.values())[-BEST_TENSORS:]) >= needed
 
     def closely(self, simulated: Tensors) -> bool:
         """Up to the first tensor that is so far off that another mistake will be sought."""

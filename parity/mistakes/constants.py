@@ -11,7 +11,7 @@ from parity.mistakes.mistake import Mistake
 from parity.reference.architecture import Settings
 from parity.reference.operations import Array, Tensors, Term, row_mean, sigmoid
 
-Ladder = tuple[float, ...]
+Grid = tuple[float, ...]
 Split = tuple[Array, Array, Callable[[Array, Array], Array]]
 DECAYS = 0, 1e-3, 1e3
 CLIPS = 1e12, 1e3, 30, 3, 0.3, 0
@@ -20,8 +20,8 @@ CLIPS = 1e12, 1e3, 30, 3, 0.3, 0
 class Constant(Mistake):
     """A subclass's docstring has {} for the value. `at` gives the mistake with one value."""
 
-    # Each ladder leads away from a value that changes nothing. The fit looks between its rungs.
-    ladders: ClassVar[tuple[Ladder, ...]] = ()
+    # Each grid leads away from a value that changes nothing. The fit looks between its points.
+    grids: ClassVar[tuple[Grid, ...]] = ()
     example: ClassVar[float]  # for the self-test
     setting: ClassVar[str] = ""  # the case's setting that the value replaces, if any
     attribute: ClassVar[str] = ""  # or the reference's attribute
@@ -44,9 +44,9 @@ class Constant(Mistake):
         return {cls.attribute, *super().replaces()} - set(vars(Constant))
 
     @classmethod
-    def search(cls, settings: Settings) -> tuple[Ladder, ...]:
+    def search(cls, settings: Settings) -> tuple[Grid, ...]:
         if cls.setting not in settings:
-            return cls.ladders
+            return cls.grids
         right = settings[cls.setting]
         return (right, 0), (right, 10 * (right or 1), 1e4 * (right or 1))
 
@@ -64,28 +64,28 @@ class AdamBetaOne(Constant):
     """Adam's beta1 is {}."""
 
     cure, attribute, example = "Set it to 0.9.", "beta1", 0.5
-    ladders = (0.9, 0), (0.9, 0.9999)
+    grids = (0.9, 0), (0.9, 0.9999)
 
 
 class AdamBetaTwo(Constant):
     """Adam's beta2 is {}."""
 
     cure, attribute, example = "Set it to 0.999.", "beta2", 0.98
-    ladders = (0.999, 0.9, 0), (0.999, 0.999999)
+    grids = (0.999, 0.9, 0), (0.999, 0.999999)
 
 
 class AdamEpsilon(Constant):
     """Adam's epsilon is {}."""
 
     cure, attribute, example = "Set it to 1e-8.", "epsilon", 1e-6
-    ladders = (1e-8, 1e-30), (1e-8, 3e-7, 3e-5, 3e-3, 3)
+    grids = (1e-8, 1e-30), (1e-8, 3e-7, 3e-5, 3e-3, 3)
 
 
 class VarianceFloor(Constant):
     """The Gaussian likelihood's variance is {} + exp(raw)."""
 
     cure, attribute, example = "var = 0.01 + exp(raw).", "variance_floor", 0.001
-    ladders = (0.01, 1e-12), (0.01, 3)
+    grids = (0.01, 1e-12), (0.01, 3)
 
 
 class LearningRate(Constant):
@@ -109,7 +109,7 @@ class CensoringWeight(Constant):
 class DecoupledDecay(Constant):
     """The weights decay by {} times the learning rate, as in AdamW."""
 
-    cure, ladders, example = "Use Adam with no weight decay.", (DECAYS,), 0.2
+    cure, grids, example = "Use Adam with no weight decay.", (DECAYS,), 0.2
 
     def adam(self, weight: Array, gradient: Array, m: Array, v: Array, t: int, rate: float) -> Term:
         return super().adam(
@@ -120,7 +120,7 @@ class DecoupledDecay(Constant):
 class DecayInAdam(Constant):
     """The optimiser adds {} times each weight to its gradient: L2 decay."""
 
-    cure, ladders, example = "Set weight_decay to 0.", (DECAYS,), 0.01
+    cure, grids, example = "Set weight_decay to 0.", (DECAYS,), 0.01
 
     def adam(self, weight: Array, gradient: Array, m: Array, v: Array, t: int, rate: float) -> Term:
         return super().adam(
@@ -131,7 +131,7 @@ class DecayInAdam(Constant):
 class DecayInGradients(Constant):
     """Each gradient holds {} times its weight: L2 decay."""
 
-    cure, ladders, example = "Remove the decay.", (DECAYS,), 0.01
+    cure, grids, example = "Remove the decay.", (DECAYS,), 0.01
 
     def descend(self, optimiser: str, loss: Array) -> None:
         for name in self.parameters(optimiser):
@@ -147,7 +147,7 @@ def clip_norm(gradients: Tensors, names: list[str], most: float) -> Tensors:
 class NormClipped(Constant):
     """The gradients are clipped to a joint norm of {}."""
 
-    cure, ladders, example = "Remove the clipping.", (CLIPS,), 0.25
+    cure, grids, example = "Remove the clipping.", (CLIPS,), 0.25
 
     def descend(self, optimiser: str, loss: Array) -> None:
         most = self.values[NormClipped.name()]
@@ -158,7 +158,7 @@ class NormClipped(Constant):
 class NormClippedInAdam(Constant):
     """The optimiser clips the gradients to a joint norm of {}."""
 
-    cure, ladders, example = "Remove the clipping.", (CLIPS,), 0.25
+    cure, grids, example = "Remove the clipping.", (CLIPS,), 0.25
 
     def update(self, optimiser: str, names: list[str]) -> None:
         self.gradients = clip_norm(self.gradients, names, self.values[NormClippedInAdam.name()])
@@ -168,7 +168,7 @@ class NormClippedInAdam(Constant):
 class ValuesClipped(Constant):
     """Each element of a gradient is clipped at {}."""
 
-    cure, ladders, example = "Remove the clipping.", (CLIPS,), 0.1
+    cure, grids, example = "Remove the clipping.", (CLIPS,), 0.1
 
     def descend(self, optimiser: str, loss: Array) -> None:
         most = self.values[ValuesClipped.name()]
@@ -179,7 +179,7 @@ class ValuesClipped(Constant):
 class ValuesClippedInAdam(Constant):
     """The optimiser clips each element of a gradient at {}."""
 
-    cure, ladders, example = "Remove the clipping.", (CLIPS,), 0.1
+    cure, grids, example = "Remove the clipping.", (CLIPS,), 0.1
 
     def adam(self, weight: Array, gradient: Array, m: Array, v: Array, t: int, rate: float) -> Term:
         most = self.values[ValuesClippedInAdam.name()]
@@ -195,7 +195,7 @@ def clamped(split: Split, low: float, high: float) -> Split:
 class LogVarianceFloor(Constant):
     """The log-variance is clamped from below at {}."""
 
-    cure, ladders, example = "Remove the clamp.", ((-60, -25, -15, -8, -3, 0),), -10
+    cure, grids, example = "Remove the clamp.", ((-60, -25, -15, -8, -3, 0),), -10
 
     def split(self, output: Array) -> Split:
         return clamped(super().split(output), self.values[LogVarianceFloor.name()], math.inf)
@@ -204,7 +204,7 @@ class LogVarianceFloor(Constant):
 class LogVarianceCeiling(Constant):
     """The log-variance is clamped from above at {}."""
 
-    cure, ladders, example = "Remove the clamp.", ((60, 15, 0),), 10
+    cure, grids, example = "Remove the clamp.", ((60, 15, 0),), 10
 
     def split(self, output: Array) -> Split:
         return clamped(super().split(output), -math.inf, self.values[LogVarianceCeiling.name()])
@@ -214,7 +214,7 @@ class EpsilonInLogarithm(Constant):
     """The likelihood takes log(p + {}) of probabilities."""
 
     cure, example = "Compute it from logits: softplus(l) - x l.", 1e-5
-    ladders = ((1e-30, 1e-13, 3e-9, 3e-6, 3e-2),)
+    grids = ((1e-30, 1e-13, 3e-9, 3e-6, 3e-2),)
 
     def bernoulli(self, logits: Array, x: Array) -> Term:
         p, epsilon = sigmoid(logits), self.values[EpsilonInLogarithm.name()]
@@ -227,7 +227,7 @@ class EpsilonOnVariance(Constant):
     """The pairwise KL adds {} to each variance."""
 
     cure, example = "Remove it, and work with differences of log-variances.", 0.02
-    ladders = ((1e-30, 3e-9, 3e-6, 3e-2),)
+    grids = ((1e-30, 3e-9, 3e-6, 3e-2),)
 
     def padded(self, ln_var: Array) -> Array:
         return np.log(np.exp(ln_var) + self.values[EpsilonOnVariance.name()])

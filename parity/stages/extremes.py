@@ -70,11 +70,11 @@ class Observation:
         if not issubclass(suspect, Constant):
             yield suspect
             return
-        for ladder in suspect.ladders:
+        for grid in suspect.grids:
             ends = self.joined(self.got), self.joined(self.predict(known))
-            value = fit(partial(self.with_constant, known, suspect), ladder, *ends)
+            value = fit(partial(self.with_constant, known, suspect), grid, *ends)
             if value is not None:
-                yield from map(suspect.at, roundings(value, ladder))
+                yield from map(suspect.at, roundings(value, grid))
 
     def explanations(self, known: Form, allowed: float) -> Iterator[type[Mistake]]:
         for suspect in SUSPECTS[self.extreme]:
