@@ -29,7 +29,7 @@ PAIRS = {
 ARGUMENTS = ["probabilities", *(name for pair in PAIRS.values() for name in pair)]
 DECLARABLE = (
     *("method", "gamma", "lambda_", "beta", "batch_size", "sigma", "likelihood", "reduction"),
-    *("weights", "constant", "censoring", "extremes"),
+    *("weights", "constant", "censoring", "extremes", "signed_x", "binary_x"),
 )
 SINGLE_PRECISION = Cause(
     "single-precision",
@@ -164,7 +164,8 @@ def check_loss(
     columns = {"encoder": 2 * latent, "adversary": classes, "predictor": classes}
     columns["decoder"] = pixels * (2 if meant.likelihood.startswith("gaussian") else 1)
     outputs = {network: columns[network] for network in networks_of(loss.names)}
-    sizes = Sizes(outputs, pixels, dtype, (meant.batch_size,) if meant.batch_size else BATCH_SIZES)
+    batch_sizes = (meant.batch_size,) if meant.batch_size else BATCH_SIZES
+    sizes = Sizes(outputs, pixels, dtype, batch_sizes, binary_x=meant.binary_x)
     checklist = Checklist(meant, dtype)
 
     first, *_ = (loss.try_out(sizes.baseline(rows)) for rows in sizes.batch_sizes)

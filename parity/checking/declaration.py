@@ -25,6 +25,8 @@ PARTS = {
     "optimiser": TURNS,
     "learning_rate": TURNS,
 }
+# Beside the turns, these may name a network, or `model` for the weights outside the networks.
+BY_OWNER = ("optimiser", "learning_rate")
 WORDS: dict[str, tuple[str, ...]] = {
     "method": ("censored", "invariant", "vib"),
     "cond": ("full", "partial", "basic"),
@@ -65,12 +67,22 @@ class Declaration:
     learning_rate: float | Mapping[str, float] = 1e-3
     clipping: bool = False
     extremes: bool = True
+    signed_x: bool = False
+    binary_x: bool = False
+    mean_first: bool = True
+    positive_outputs: bool = False
+    frozen: bool = False
+    learned_loss: bool = False
 
     def of(self, setting: str, part: str) -> Any:
         value = getattr(self, setting)
         if isinstance(value, Mapping):
             return value.get(part, getattr(Declaration, setting, None))
         return value
+
+    def of_owner(self, setting: str, owner: str, turn: str) -> Any:
+        value = getattr(self, setting)
+        return self.of(setting, owner if isinstance(value, Mapping) and owner in value else turn)
 
     def weight(self, term: str) -> float:
         """By Wang et al.'s Eq. 6 and 7, or Moyer et al.'s Eq. 18 or 31."""
@@ -105,7 +117,7 @@ def validate(setting: str, value: Any) -> None:
         leaky = setting == "activation" and choices.LEAKY_RELU.fullmatch(str(value))
         words = WORDS[setting]
         require(bool(leaky) or value in words, setting, f"one of {', '.join(words)}", value)
-    elif setting in ("dropout", "adversary", "constant", "clipping", "extremes"):
+    elif isinstance(getattr(Declaration, setting, None), bool):
         require(isinstance(value, bool), setting, "True or False", value)
     elif setting in ("k", "batch_size"):
         require_count(setting, value, least=1 if setting == "k" else 2)
@@ -125,7 +137,8 @@ def declared(given: Mapping[str, Any], allowed: Collection[str]) -> Declaration:
             raise ParityError(f"{setting} cannot be declared here{others}")
         if isinstance(value, Mapping) and setting in PARTS:
             for part, each in value.items():
-                parts = PARTS[setting]
+                owners = (*NETWORKS, "model") * (setting in BY_OWNER)
+                parts = dict.fromkeys((*PARTS[setting], *owners))
                 require(part in parts, f"a key of {setting}", f"one of {', '.join(parts)}", part)
                 validate(setting, each)
         else:

@@ -65,7 +65,7 @@ def accepting(findings: Iterable[Finding], given: Mapping[str, Any]) -> dict[str
             old = given[setting]
             parts = old if isinstance(old, Mapping) else dict.fromkeys(PARTS[setting], old)
             value = wanted[setting] = {**parts, **value}
-        whole = isinstance(value, dict) and len(value) == len(PARTS[setting])
+        whole = isinstance(value, dict) and set(value) == set(PARTS[setting])
         if whole and setting != "weights" and len(set(value.values())) == 1:
             wanted[setting] = next(iter(value.values()))
     return wanted

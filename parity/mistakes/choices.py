@@ -137,7 +137,10 @@ class Sigma(Mistake):
 def sigma(form: str) -> type[Mistake]:
     meaning, convert = SIGMAS[form]
     diagnosis = f"The encoder's second head is {meaning}."
-    cure = "Read it as a log-variance, in the sampling and in the KL alike."
+    # Left in, what keeps it positive would hold every variance above 1.
+    removal = "Remove the softplus or exp that makes it positive, and read"
+    opening = "Read" if form.startswith("log") else removal
+    cure = f"{opening} it as a log-variance, in the sampling and in the KL alike."
     return choice(f"{form} head", diagnosis, cure, {"sigma": form}, Sigma, convert=convert)
 
 
@@ -158,7 +161,7 @@ def likelihoods(name: str) -> tuple[type[Mistake], ...]:
         choice(
             name,
             f"The reconstruction term is the {name.replace('_', ' ')}{' of a sigmoid' * squashed}.",
-            "Use the Bernoulli likelihood: softplus(l) - x l.",
+            "Use the Bernoulli likelihood, softplus(l) - x l, with no sigmoid or tanh on l.",
             {"likelihood": name},
             ErrorLikelihood,
             penalty=ERRORS[name],

@@ -19,6 +19,7 @@ from parity.stages.forms import Form
 
 SUSPECTS: dict[str, tuple[type[Mistake], ...]] = {
     "ordinary": (constants.LogVarianceFloor, constants.LogVarianceCeiling),
+    "prior": (),
     "narrow": (constants.LogVarianceFloor, constants.EpsilonOnVariance),
     "wide": (constants.LogVarianceCeiling,),
     "confident": (
@@ -31,12 +32,14 @@ SUSPECTS: dict[str, tuple[type[Mistake], ...]] = {
 }
 WHERE = {
     "ordinary": "log-variances from -2 to 2",
+    "prior": "posteriors close to the prior",
     "narrow": "log-variances down to -40",
     "wide": "log-variances up to 24 and means up to 300",
     "confident": "logits up to 50",
     "large": "logits that are all large",
     "huge": "logits of 1000",
 }
+ALWAYS_TRIED = "ordinary", "prior"
 EPSILONS = constants.EpsilonInLogarithm, constants.EpsilonOnVariance
 DECISIVE = 1000  # a guard must shrink the error by this factor to be named
 
@@ -99,7 +102,7 @@ def judge_range(
     """`slight` is the formula's error at ordinary values. An epsilon that is found explains it."""
     guards: Form = ()
     for observation in observations:
-        ordinary, error = observation.extreme == "ordinary", observation.error(guards)
+        ordinary, error = observation.extreme in ALWAYS_TRIED, observation.error(guards)
         place = stage if ordinary else EXTREMES
         checklist.right(place)
         slight = max(slight, error) if ordinary and error <= SLIGHT else slight
@@ -111,6 +114,8 @@ def judge_range(
         if not (found and nameable):
             if ordinary or slight <= checklist.tolerance:  # or else it is the same difference
                 checklist.described(place, departure(stage, observation.extreme, error))
+            if observation.extreme == "prior":
+                continue
             break
         accepted = {} if ordinary else tolerant(checklist, slight)
         causes = [replace(cause(guard), declaration=accepted) for guard in found]
@@ -135,5 +140,6 @@ def departure(stage: str, extreme: str, error: float) -> str:
     )
     logarithm = "logits" in WHERE[extreme]
     advice = "the logarithm of a probability" if logarithm else "a clamp or a small constant"
-    allow = " To allow it, pass extremes=False." * (extreme != "ordinary")
+    advice = "a floor on it, such as free bits" if extreme == "prior" else advice
+    allow = " To allow it, pass extremes=False." * (extreme not in ALWAYS_TRIED)
     return f"At {WHERE[extreme]}, the {stage} {what}. Look for {advice}.{allow}"

@@ -69,6 +69,15 @@ class LogSoftmaxForgotten(Mistake):
         return row_mean(-one_hot * logits, -one_hot)
 
 
+class SignedTarget(Mistake):
+    """The decoder's output is compared with 2 x - 1."""
+
+    cure, declaration = "Compare it with x.", {"signed_x": True}
+
+    def bernoulli(self, logits: Array, x: Array) -> Term:
+        return super().bernoulli(logits, 2 * x - 1)
+
+
 class GaussianLikelihood(Mistake):
     """The likelihood is Gaussian, with variance 0.01 + exp(raw)."""
 
@@ -128,7 +137,8 @@ def reconstruction_forms(given: Tensors) -> list[Form]:
         return [(GaussianLikelihood,), (GaussianWithoutFloor,)]
     errors = [(each,) for name in choices.ERRORS for each in choices.likelihoods(name)]
     mistaken = likelihoods.SigmoidTwice, likelihoods.PixelsBinarised, RowsRepeated
-    return [(), *errors, *((mistake,) for mistake in mistaken)]
+    signed = [(SignedTarget, choices.likelihoods(name)[1]) for name in choices.ERRORS]
+    return [(), *errors, *signed, *((mistake,) for mistake in mistaken)]
 
 
 def divergence_forms(given: Tensors) -> list[Form]:
@@ -186,9 +196,10 @@ def reads_log_variance(form: Form) -> bool:
     return setting_of(form, "sigma") == PAPER.sigma and HalvesSwapped not in form
 
 
-def against_declaration(setting: str, found: str, declared: str) -> Cause:
+def against_declaration(setting: str, found: object, declared: object) -> Cause:
     """The port follows the paper where its author said that it does not."""
-    diagnosis = f'You declared {setting}="{declared}", but the port has "{found}".'
+    diagnosis = f"You declared {setting}={declared!r}, but the port has {found!r}."
+    diagnosis = diagnosis.replace("'", '"')
     return Cause("not-as-declared", diagnosis, "Change one or the other.", True, {setting: found})
 
 
@@ -200,7 +211,10 @@ def form_causes(form: Form, setting: str, declaration: Declaration) -> list[Caus
         for part in form
         if not issubclass(part, choices.Sigma | HalvesSwapped)
         and part.declaration.get(setting) != meant
+        and not (part is SignedTarget and declaration.signed_x)
     ]
+    if setting == "likelihood" and declaration.signed_x and SignedTarget not in form:
+        causes.append(against_declaration("signed_x", False, True))
     if setting and meant != setting_of(form, setting) == getattr(PAPER, setting):
         causes.append(against_declaration(setting, getattr(PAPER, setting), meant))
     return causes

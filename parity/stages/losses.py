@@ -3,13 +3,16 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
 
 from parity.stages import forms, terms, weighting
 from parity.stages.checklist import SLIGHT, Checklist, shortest
-from parity.stages.extremes import Observation, judge_range
+from parity.stages.extremes import ALWAYS_TRIED, Observation, judge_range
 from parity.stages.forms import DIVERGENCES, STAGE_OF_TERM, Form, Group
 from parity.stages.terms import Fit, Series
-from parity.stages.trials import LOG_VARIANCES, Loss, Sizes
+from parity.stages.trials import POSTERIORS, Loss, Sizes
 from parity.stages.unknown_terms import judge_unknown
 from parity.stages.weighting import Weighting
 
@@ -53,13 +56,15 @@ class LossJudge:
             for place, term in enumerate(group.terms)
         }
 
-    def weights(self, group: Group, fit: Fit, rows: int) -> list[float]:
-        """As the port means them, where the measurement allows."""
-        pairs = zip(self.weightings(group, fit).items(), fit.weights[rows], strict=True)
-        return [
+    def weights(self, group: Group, fit: Fit, rows: int) -> list[list[float]]:
+        """As they are read and, if the form is exact, as measured: either may be the nearer."""
+        pairs = list(zip(self.weightings(group, fit).items(), fit.weights[rows], strict=True))
+        read = [
             found.factor(term, rows, self.sizes) if found else measured.value
             for (term, found), measured in pairs
         ]
+        unrounded = [weight and pair[1].value for weight, pair in zip(read, pairs, strict=True)]
+        return [read, unrounded if fit.error <= self.checklist.tolerance else read]
 
     def elbo(self) -> dict[str, Weighting]:
         """Those of its two terms that are known to be in the loss."""
@@ -143,21 +148,29 @@ class LossJudge:
                 checklist.slightly_off(stage, abs(found.weight / expected - 1))
                 found = found._replace(weight=expected)
             summed = {name: each.reduction == "sum" for name, each in self.elbo().items()}
-            alone = summed.get(term, False) and not all(summed.values())
+            # At one batch size, the other term's weight may hold a sum as well.
+            sure = len(self.sizes.batch_sizes) > 1 or all(
+                each.weight == checklist.declaration.weight(name)
+                for name, each in self.elbo().items()
+            )
+            alone = sure and summed.get(term, False) and not all(summed.values())
             checklist.named(stage, *weighting.causes(term, found, checklist.declaration, alone))
 
     def observations(self, group: Group, fit: Fit) -> Iterator[Observation]:
         series, sizes, network = self.series[group][0], self.sizes, group.network
         baseline, weights = series.trials[0], self.weights(group, fit, series.rows)
-        extremes = LOG_VARIANCES if group is DIVERGENCES else sizes.logit_extremes(network)
+        extremes = POSTERIORS if group is DIVERGENCES else sizes.logit_extremes(network)
         tried = self.checklist.declaration.extremes and not forms.ORDINARY_ONLY & set(fit.form)
-        for extreme in (name for name in extremes if tried or name == "ordinary"):
+        for extreme in (name for name in extremes if tried or name in ALWAYS_TRIED):
             if group is DIVERGENCES:
                 outputs = sizes.posteriors(extreme, fit.form)
             else:
                 outputs = sizes.logits(extreme, network)
             trials = [baseline, *(self.loss(baseline.given | {network: a}) for a in outputs)]
-            yield replace(series, trials=trials).observation(extreme, fit.form, weights)
+            observe = partial(replace(series, trials=trials).observation, extreme, fit.form)
+            read, unrounded = map(observe, weights)
+            nearer = unrounded.error(()) <= min(read.error(()), self.checklist.tolerance)
+            yield unrounded if nearer else read
 
     def judge_sum(self, stage: str) -> None:
         """What is left of the loss when its terms are taken away."""
@@ -171,12 +184,15 @@ class LossJudge:
         share = checklist.tolerance if exact else SLIGHT
         for place, rows in enumerate(self.sizes.batch_sizes):
             series = {group: self.series[group][place] for group in fits}
-            parts = [
-                float(series[group].predictions(fit.form)[0][0] @ self.weights(group, fit, rows))
-                for group, fit in fits.items()
-            ]
-            scale = max(sum(map(abs, parts)), 1)
-            remainder = next(iter(series.values())).trials[0].value - sum(parts)
+            parts = np.array(
+                [
+                    self.weights(group, fit, rows) @ series[group].predictions(fit.form)[0][0]
+                    for group, fit in fits.items()
+                ]
+            )
+            scale = max(float(np.abs(parts[:, 0]).sum()), 1)
+            remainders = next(iter(series.values())).trials[0].value - parts.sum(axis=0)
+            remainder = float(min(remainders, key=abs))
             if abs(remainder) <= share * scale:
                 checklist.measured(abs(remainder) / scale)
             elif not checklist.declaration.constant:

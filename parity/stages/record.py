@@ -1,6 +1,6 @@
 """What happened in one training step of a port, and to whose turn each part belongs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Protocol
@@ -23,6 +23,10 @@ class Call:
     rows: Array | None = None  # its place among the k B rows, in which the batch is tiled
     outputs: dict[int, Array] = field(default_factory=dict)  # the network's own, for each head
     last_operation: str = ""  # "sigmoid", "softmax" or "log_softmax", if it ends in one
+    labels: list[Array] = field(default_factory=list)  # the inputs that are whole numbers
+    # For each head, the function, such as "ReLU", that keeps it or its logits positive, or "".
+    positive_by: dict[int, str] = field(default_factory=dict)
+    mean_last: bool = False  # in `outputs`; chosen outputs and gradients always have it first
 
 
 @dataclass(eq=False)
@@ -42,6 +46,7 @@ class Backward:
     through: Tensors = field(default_factory=dict)  # at the posterior, by way of each network
     at_weights: Tensors = field(default_factory=dict)
     penalised: list[str] = field(default_factory=list)  # weights that it reaches past the outputs
+    own_weights: list[str] = field(default_factory=list)  # likewise, of no network
 
     def reaches(self, *networks: str) -> bool:
         return any(call.network in networks for call in self.at_outputs)
@@ -132,6 +137,9 @@ class Port(Protocol):
     def run(self, given: Tensors, noise: Noise = "distinct", detailed: bool = False) -> Step:
         """One step that changes no weight. `given` has the batch and, under the name of any
         network, what to use for its output. Only if `detailed` are the weights' gradients kept."""
+
+    def run_with_moved(self, parameters: Collection[str], given: Tensors) -> Step:
+        """As `run`, with other values in those parameters."""
 
     def train(self, batches: list[Tensors]) -> list[Step]:
         """Detailed steps in a row, with the port's own noise and fresh optimisers."""

@@ -112,14 +112,26 @@ def judge_sampling(
     return sampler
 
 
+def other_order(readings: Mapping[str, Form], mean_first: bool) -> Cause:
+    """Some stage takes the encoder's halves the other way round than was declared."""
+    agreed = all(HalvesSwapped in form for form in readings.values())
+    if not mean_first and agreed:
+        return forms.against_declaration("mean_first", True, False)
+    if not mean_first:
+        diagnosis = "This stage takes the first half for the mean, and another takes the second."
+        return Cause("halves-read-two-ways", diagnosis, "Read them in one way.", True)
+    # A loss alone gets the halves by name, so there the order is no choice.
+    accepted = {"mean_first": False} if agreed and STAGE in readings else {}
+    return replace(cause(HalvesSwapped), inconsistent=not agreed, declaration=accepted)
+
+
 def judge_readings(checklist: Checklist, readings: Mapping[str, Form]) -> None:
     """Every stage must read the encoder's output in the same way, and as declared."""
     sigmas = {stage: forms.setting_of(form, "sigma") for stage, form in readings.items()}
     declared = checklist.declaration.sigma
     for stage, form in readings.items():
         if HalvesSwapped in form:
-            agreed = all(HalvesSwapped in other for other in readings.values())
-            checklist.named(stage, replace(cause(HalvesSwapped), inconsistent=not agreed))
+            checklist.named(stage, other_order(readings, checklist.declaration.mean_first))
         if sigmas[stage] == declared:
             continue
         if list(sigmas.values()) == ["log_deviation", "log_variance"] and stage == "sampling":

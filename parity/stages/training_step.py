@@ -15,9 +15,12 @@ from parity.stages import flow, forms, turns
 from parity.stages.checklist import Checklist
 from parity.stages.codes import Codes
 from parity.stages.conditioning import judge_conditioning
+from parity.stages.frozen import judge_frozen
 from parity.stages.gradients import judge_gradients
+from parity.stages.inputs import InputJudge
 from parity.stages.losses import LossJudge
 from parity.stages.optimisers import OptimiserJudge
+from parity.stages.ranges import judge_ranges
 from parity.stages.record import Port, Replay, Step, StepFailed
 from parity.stages.sampling import judge_readings
 from parity.stages.trials import Trial
@@ -29,6 +32,15 @@ NO_TURN_OF_ITS_OWN = Cause(
     "Give it a turn of its own, on its cross-entropy of the detached z.",
     inconsistent=True,
 )
+
+
+def learned_loss(names: str) -> Cause:
+    return Cause(
+        "learned-loss",
+        f"The loss depends on weights outside the networks, and is judged as they stand: {names}.",
+        "Make them constants, or name the module that holds them as part of its network.",
+        declaration={"learned_loss": True},
+    )
 
 
 @dataclass
@@ -88,6 +100,8 @@ class StepJudge:
         judge_conditioning(checklist, self.port, self.codes.given())
         self.codes.judge_sampling()
         self.codes.judge_new_noise(steps)
+        ordered = k == 1 or self.codes.sampler is not None
+        InputJudge(checklist, self.port, self.codes.given(), ordered).judge()
         if k != checklist.declaration.k:
             diagnosis, cure = (
                 f"It draws k = {k} samples for each row.",
@@ -106,11 +120,12 @@ class StepJudge:
             reach = -reach[0], reach[1]
         for group in judge.fits:
             judge.judge(group, reach if group is forms.CENSORING else (1, 0))
-        judge_readings(
-            checklist, ({"sampling": sampler.form} if sampler else {}) | judge.readings()
-        )
+        readings = ({"sampling": sampler.form} if sampler else {}) | judge.readings()
+        judge_readings(checklist, readings)
         self.judge_sum(judge)
         checklist.extend(flowing)
+        fit = judge.fits.get(forms.RECONSTRUCTION)
+        judge_ranges(checklist, self.first, readings.values(), fit.form if fit else None)
 
     def judge_sum(self, judge: LossJudge) -> None:
         checklist, losses = self.checklist, self.first.losses["main"]
@@ -123,6 +138,9 @@ class StepJudge:
             checklist.not_seen(SUM, "a term is not seen")
         else:
             judge.judge_sum(SUM)
+        learned = sorted({name for backward in losses for name in backward.own_weights})
+        if learned and not checklist.declaration.learned_loss:
+            checklist.named(SUM, learned_loss(turns.listed(learned, losses[0].at_weights)))
         if not all(math.isfinite(backward.value) for backward in losses):
             text = "On the networks' own outputs the loss is NaN or infinite."
             checklist.described(SUM, f"{text} Does it take the logarithm of a negative number?")
@@ -158,7 +176,9 @@ class StepJudge:
         mapped: Collection[str],
     ) -> None:
         checklist, two_turns = self.checklist, "adversary" in self.port.sizes.outputs
-        turns.judge_players(checklist, steps, parameters, mapped)
+        required = () if checklist.declaration.frozen else mapped
+        still = turns.judge_players(checklist, steps, parameters, required)
+        judge_frozen(checklist, self.port, self.codes.given(), still)
         if two_turns:
             turns.judge_order(checklist, steps)
         far = self.with_huge_gradients()

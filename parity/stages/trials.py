@@ -26,7 +26,13 @@ HEADS: dict[str, Callable[[Array], Array]] = {
     "softplus_variance": lambda ln_var: inverse_softplus(np.exp(ln_var)),
 }
 LOG_VARIANCES = {"ordinary": (-2, 2), "narrow": (-40, 0), "wide": (0, 24)}
-WIDE_MEAN = 300
+# The range of the log-variances and the reach of the means. Near the prior, a floor on the KL acts.
+POSTERIORS = {
+    "ordinary": (LOG_VARIANCES["ordinary"], 1),
+    "prior": ((-0.03, 0.03), 0.03),
+    "narrow": (LOG_VARIANCES["narrow"], 1),
+    "wide": (LOG_VARIANCES["wide"], 300),
+}
 REACHES = 1, 0.7, 0.45  # shares of a range: guards that agree at its end differ on the way
 
 
@@ -53,6 +59,7 @@ class Sizes:
     dtype: str
     batch_sizes: tuple[int, ...] = BATCH_SIZES
     k: int = 1
+    binary_x: bool = False
 
     def rounded(self, a: Array) -> Array:
         """To numbers that the port's precision holds, so that both sides see the same."""
@@ -66,7 +73,8 @@ class Sizes:
 
     def batch(self, rows: int, seed: str = "") -> Tensors:
         rng = generator(f"batch {rows} {seed}")
-        batch = {"x": self.rounded(draw_rows(rng, layout(self.pixels), rows))}
+        x = draw_rows(rng, layout(self.pixels), rows)
+        batch = {"x": x.round() if self.binary_x else self.rounded(x)}
         for network in "adversary", "predictor":
             classes = max(self.outputs.get(network, 2), 2)
             labels = rng.permutation(np.resize(rng.permutation(classes), rows))
@@ -93,10 +101,11 @@ class Sizes:
     def posteriors(self, extreme: str, form: Form) -> Iterator[Array]:
         """As the encoder gives them to a port that reads them by `form`."""
         shape = self.batch_sizes[0], self.outputs["encoder"] // 2
+        ends, reach = POSTERIORS[extreme]
         for share in REACHES:
             rng = generator(f"{extreme} {share}")
-            mean = rng.uniform(-1, 1, shape) * (WIDE_MEAN if extreme == "wide" else 1)
-            ln_var = share * rng.permutation(np.linspace(*LOG_VARIANCES[extreme], mean.size))
+            mean = rng.uniform(-1, 1, shape) * reach
+            ln_var = share * rng.permutation(np.linspace(*ends, mean.size))
             halves = [mean, HEADS[setting_of(form, "sigma")](ln_var.reshape(shape))]
             yield self.rounded(np.hstack(halves[::-1] if HalvesSwapped in form else halves))
 

@@ -26,8 +26,8 @@ def listed(names: Collection[str], everything: Collection[str]) -> str:
 
 def judge_players(
     checklist: Checklist, steps: list[Step], parameters: Collection[str], required: Collection[str]
-) -> None:
-    """Parameters that are not `required` to learn may be frozen, or unused."""
+) -> set[str]:
+    """Gives the parameters that get no gradient and are not `required` to: frozen, or unused."""
     checklist.right(PLAYERS)
     moved: dict[str, set[str]] = {"main": set(), "adversary": set()}
     learning, latest = set(required), Tensors()
@@ -51,16 +51,19 @@ def judge_players(
         cure = "Give the adversary's optimiser the adversary's parameters alone."
         checklist.named(PLAYERS, Cause("adversary-turn-moves-others", diagnosis, cure, True))
     updated = moved["main"] | moved["adversary"]
-    idle = learning - updated - {name for s in steps for u in s.updates for name in u.gradients}
+    served = updated | {name for s in steps for u in s.updates for name in u.gradients}
+    idle = learning - served
     for network in set(map(network_of, parameters)) - set(map(network_of, updated)) - {"model"}:
         if network == "adversary" or network in map(network_of, learning):
             idle |= {name for name in parameters if network_of(name) == network}
+    still = set(parameters) - served - idle
     if "adversary" not in checklist.declaration.turns:
-        idle = {name for name in idle if player_of(name) == "main"}
+        idle, still = ({n for n in names if player_of(n) == "main"} for names in (idle, still))
     if idle:
         diagnosis = f"Nothing updates {listed(idle, parameters)}."
         cure = "Give it to an optimiser, and call zero_grad, backward and step in that order."
         checklist.named(PLAYERS, Cause("never-updated", diagnosis, cure, inconsistent=True))
+    return still
 
 
 def order_of(step: Step) -> tuple[str, ...]:

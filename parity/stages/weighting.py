@@ -37,6 +37,7 @@ CATALOGUED = {
     ("pairwise_kl", NO_DIAGONAL): posterior.DiagonalExcluded,
 }
 ROUND_DIGITS = 3
+SPARE = 100  # two digits
 
 
 class Weighting(NamedTuple):
@@ -49,6 +50,15 @@ class Weighting(NamedTuple):
             return self.weight * rows / (rows - 1)
         summands = {"kl": rows, "pairwise_kl": rows**2}.get(term, sizes.k * rows)
         return self.weight * reduction_factor(self.reduction, summands, sizes.columns(term))
+
+
+def written(value: float, uncertainty: float) -> float:
+    """A short number where that is no accident. Any other keeps digits to spare."""
+    short = shortest(value, uncertainty)
+    is_round = float(f"{short:.{ROUND_DIGITS}g}") == short
+    if is_round or short == shortest(value, SPARE * uncertainty):
+        return short
+    return shortest(value, uncertainty / SPARE)
 
 
 def read(
@@ -67,9 +77,9 @@ def read(
             if low <= weight <= high:
                 return Weighting(reduction, weight)
         if low <= high:
-            readings.append(Weighting(reduction, shortest((low + high) / 2, (high - low) / 2)))
-    is_round = [r for r in readings if float(f"{r.weight:.{ROUND_DIGITS}g}") == r.weight]
-    return next(iter(is_round or readings), None)
+            readings.append(Weighting(reduction, written((low + high) / 2, (high - low) / 2)))
+    # Another reduction is named only where it explains the weight, or the batch sizes demand it.
+    return next(iter(readings), None)
 
 
 def reduction_cause(term: str, reduction: str) -> Cause:

@@ -179,6 +179,46 @@ def test_a_term_too_faint_to_measure_is_not_called_missing():
     assert parity.check_loss(loss).declaration == {"gamma": 1e-4}
 
 
+def test_a_weight_that_is_not_round_is_one_finding():
+    report = parity.check_loss(lambda mean, ln_var: per_row(kl(mean, ln_var)) / 750, latent=3)
+    assert named(report) == ["kl-weight"]
+    assert report.declaration == {"gamma": pytest.approx(1 / 750, rel=1e-11)}
+
+
+@pytest.mark.parametrize("deviation", [0.15, 0.3, 0.6])
+def test_a_weight_that_is_not_round_passes_with_room_once_declared(deviation):
+    def loss(logits, x):
+        return -per_row(norm.logpdf(x, logits, deviation))
+
+    report = parity.check_loss(loss, **SMALL)
+    assert named(report) == ["squared-error", "reconstruction-weight", "constant-in-loss"]
+    assert report.declaration["weights"]["reconstruction"] == pytest.approx(
+        0.5 / deviation**2, rel=1e-11
+    )
+    declared = parity.check_loss(loss, **SMALL, **report.declaration)
+    assert declared and declared.worst < 0.1
+
+
+@pytest.mark.parametrize("floor", [0.002, 0.02])
+def test_few_free_bits_are_seen(floor):
+    def loss(mean, ln_var):
+        return np.maximum(kl(mean, ln_var).mean(0), floor).sum()
+
+    report = parity.check_loss(loss, extremes=False, **SMALL)
+    assert report.differing == ["KL"] and "free bits" in str(report)
+
+
+@pytest.mark.parametrize(
+    ("loss", "told"),
+    [
+        (lambda mean, ln_var: per_row(kl(mean, 2 * np.log(ln_var))), "Remove the softplus or exp"),
+        (lambda logits, x: per_row((expit(logits) - x) ** 2), "with no sigmoid"),
+    ],
+)
+def test_a_cure_also_removes_what_bounds_the_output(loss, told):
+    assert told in str(parity.check_loss(loss, **SMALL))
+
+
 def test_a_loss_that_raises_at_extreme_values_is_told_so():
     def loss(mean, ln_var):
         assert ln_var.max() < 20

@@ -10,6 +10,8 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from parity.adapters.pytorch.attributes import restorer, schedulers_of
+
 
 class Borrowed(ExitStack):
     """Parameters stay the same objects, in the chosen precision, so optimisers still hold them."""
@@ -23,6 +25,7 @@ class Borrowed(ExitStack):
         self.gpus = {p.device.index for p in parameters.values() if p.is_cuda}
         self.optimisers: dict[Optimizer, list[dict]] = {}
         self.start: dict[torch.Tensor, torch.Tensor] = {}
+        self.buffers: list[tuple[nn.Module, str, torch.Tensor]] = []
 
     def __enter__(self) -> "Borrowed":
         self.enter_context(torch.random.fork_rng(devices=self.gpus))
@@ -32,18 +35,24 @@ class Borrowed(ExitStack):
         torch.set_default_dtype(self.dtype)
         self.enter_context(torch.enable_grad())
         for module in self.modules:
-            self.keep(module, "training")
+            self.callback(restorer(module))
             module.training = True
             for name, buffer in module.named_buffers(recurse=False):
                 self.keep(module, name)
                 setattr(module, name, self.copy(buffer))
+                if buffer.numel() > 1:  # a counter runs on, so that a schedule shows as one
+                    self.buffers.append((module, name, self.copy(buffer)))
         self.seed()
-        for parameter in self.parameters.values():
+        for name, parameter in self.parameters.items():
             self.keep(parameter, "requires_grad", "grad", "data")
             self.callback(setattr, parameter, "grad", None)  # it must match the data's precision
             start = self.copy(parameter.data)
-            # A layer of zeros would hide what its input depends on.
-            self.start[parameter] = start if start.any() else 0.05 * torch.randn_like(start)
+            # A layer of zeros would hide what its input depends on. A loss's own scale would not.
+            kept = start.any() or (start.numel() == 1 and name.startswith("model/"))
+            self.start[parameter] = start if kept else 0.05 * torch.randn_like(start)
+        for scheduler in schedulers_of(self.parameters.values()):
+            self.callback(restorer(scheduler))
+            self.adopt(scheduler.optimizer)
         self.reset()
         return self
 
@@ -79,6 +88,8 @@ class Borrowed(ExitStack):
     def reset(self) -> None:
         for parameter, start in self.start.items():
             parameter.grad, parameter.data = None, start.clone()
+        for module, name, start in self.buffers:
+            setattr(module, name, start.clone())
         for optimiser, groups in self.optimisers.items():
             optimiser.state = defaultdict(dict)
             for group, options in zip(optimiser.param_groups, groups, strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import nn
 
 from parity.adapters.pytorch import layers
 from parity.adapters.pytorch.borrowing import Borrowed
+from parity.adapters.pytorch.links import judge_links
 from parity.adapters.pytorch.networks import Network, implied_shape, named_parameters
 from parity.adapters.pytorch.port import TorchPort
 from parity.adapters.pytorch.updates import replay
@@ -63,6 +65,7 @@ def judge_step(checklist: Checklist, port: TorchPort) -> int | None:
     judge.judge_learning(
         steps, replay, parameters, [p for p in parameters if network_of(p) in mapped]
     )
+    judge_links(checklist, port)
     return None
 
 
@@ -81,11 +84,11 @@ def examine(
     checklist = Checklist(declaration, dtype)
     with Borrowed(modules, parameters, dtype) as borrowed, np.errstate(all="ignore"):
         try:
-            port = TorchPort(step, networks, borrowed, shape, dtype, batch_sizes)
-            if size := judge_step(checklist, port):
+            port = partial(TorchPort, step, networks, borrowed, shape, dtype)
+            if size := judge_step(checklist, port(batch_sizes, declaration)):
                 checklist, batch_sizes = Checklist(declaration, dtype), (size,)
                 checklist.named("batch size", fixed_batch(size))
-                judge_step(checklist, TorchPort(step, networks, borrowed, shape, dtype, (size,)))
+                judge_step(checklist, port(batch_sizes, declaration))
         except StepFailed as failure:
             error = failure.__cause__
             raise ParityError(

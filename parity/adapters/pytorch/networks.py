@@ -1,8 +1,8 @@
 """A user's modules under the oracle's names."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, field
+from itertools import chain, pairwise
 from typing import Any
 
 from torch import nn
@@ -18,6 +18,7 @@ Layer = list[Any]  # modules side by side make one, as the mean's and ln_var's d
 class Network:
     layers: list[Layer]  # in the order of the forward pass
     mapped: bool  # whether each is an nn.Linear, and is to be checked
+    labels: Mapping[nn.Module, str] = field(default_factory=dict)  # for messages
 
     def modules(self) -> Iterator[nn.Module]:
         return (module for layer in self.layers for part in layer for module in part.modules())
@@ -38,6 +39,12 @@ def side_by_side(model: nn.Module, name: str, given: Any) -> Layer:
     return layer
 
 
+def labelled(model: nn.Module, layers: list[Layer], mapped: bool) -> Network:
+    known = {module: name for name, module in model.named_modules() if name}
+    labels = {m: f'"{known[m]}"' if m in known else type(m).__name__ for m in chain(*layers)}
+    return Network(layers, mapped, labels)
+
+
 def mapped_network(model: nn.Module, network: str, names: Mapping[str, Any]) -> Network:
     layers = {name: side_by_side(model, name, given) for name, given in names.items()}
     for name, layer in layers.items():
@@ -47,7 +54,7 @@ def mapped_network(model: nn.Module, network: str, names: Mapping[str, Any]) -> 
         outputs, inputs = sum(part.out_features for part in first), second[0].in_features
         if outputs != inputs:
             raise ParityError(f"{before} has {outputs} outputs, but {after} {inputs} inputs")
-    return Network(list(layers.values()), mapped=True)
+    return labelled(model, list(layers.values()), mapped=True)
 
 
 def find_networks(model: nn.Module, names: Mapping[str, Any]) -> dict[str, Network]:
@@ -69,9 +76,9 @@ def find_networks(model: nn.Module, names: Mapping[str, Any]) -> dict[str, Netwo
         if network not in names:
             networks[network] = mapped_network(model, network, {k: names[k] for k in keys[network]})
             continue
-        chain = names[network] if isinstance(names[network], list) else [names[network]]
-        layers_ = [side_by_side(model, network, given) for given in chain or [()]]
-        networks[network] = Network(layers_, mapped=False)
+        listed = names[network] if isinstance(names[network], list) else [names[network]]
+        layers_ = [side_by_side(model, network, given) for given in listed or [()]]
+        networks[network] = labelled(model, layers_, mapped=False)
     return networks
 
 

@@ -1,7 +1,7 @@
 """Hooks that note each network's inputs and outputs, and put chosen outputs in their place."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -20,11 +20,16 @@ from parity.stages.record import Call
 
 LAST_OPERATIONS = {"Sigmoid": "sigmoid", "Softmax": "softmax", "LogSoftmax": "log_softmax"}
 RESHAPINGS = "View", "UnsafeView", "ReshapeAlias", "Squeeze", "Unsqueeze", "Clone", "Clamp", "Slice"
+POSITIVE = {"Relu": "ReLU"} | {n: n.lower() for n in ("Softplus", "Exp", "Abs", "Sigmoid")}
 NAME_THE_HEADS = 'name the layers that give them, as in "encoder": [encoder, (mean, ln_var)]'
 
 
 def array(tensor: Tensor) -> Array:
     return tensor.detach().to("cpu", torch.float64, copy=True).numpy()
+
+
+def exchanged_halves(a: Array) -> Array:
+    return np.roll(a, a.shape[1] // 2, axis=1)
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ class Arrangement:
     k: int = 1
     interleaved: bool = False
     last_operations: Mapping[str, str] | None = None
+    mean_first: bool = True
 
 
 class Substitute(torch.autograd.Function):
@@ -49,11 +55,26 @@ class Substitute(torch.autograd.Function):
         return None if context.outputs.blocked else gradient, None, None
 
 
-def last_operation(output: Tensor) -> str:
+def operations(output: Tensor, skipped: Collection[str] = RESHAPINGS) -> Iterator[str]:
+    """Those that made it, from the last backwards."""
     node = output.grad_fn
-    while node and node.name().partition("Backward")[0] in RESHAPINGS:
-        node = node.next_functions[0][0]
-    return LAST_OPERATIONS.get(node.name().partition("Backward")[0], "") if node else ""
+    while node:
+        if (name := node.name().partition("Backward")[0]) not in skipped:
+            yield name
+        node = node.next_functions[0][0] if node.next_functions else None
+
+
+def last_operation(output: Tensor) -> str:
+    return LAST_OPERATIONS.get(next(operations(output), ""), "")
+
+
+def positive_by(network: str, output: Tensor) -> str:
+    """A decoder's logits are what goes into its last sigmoid, if it has one."""
+    made_by = operations(output, (*RESHAPINGS, "Split", "SplitWithSizes"))
+    last = next(made_by, "")
+    return POSITIVE.get(
+        next(made_by, "") if (network, last) == ("decoder", "Sigmoid") else last, ""
+    )
 
 
 def unpacked(network: str, output: Any) -> tuple[list[Tensor], Callable[[list[Tensor]], Any]]:
@@ -88,6 +109,7 @@ class Outputs:
         self.running: dict[str, Call] = {}
         self.tensors: dict[Call, dict[int, Tensor]] = {}  # at which gradients are taken, by head
         self.blocked = False
+        self.called: set[Any] = set()  # of the first and last modules
 
     def attach(self, hooks: ExitStack) -> None:
         for name, network in self.networks.items():
@@ -98,13 +120,19 @@ class Outputs:
                 hooks.enter_context(module.register_forward_hook(partial(self.end, name, place)))
 
     def begin(self, network: str, module: Any, args: Any, kwargs: Any) -> None:
+        self.called.add(module)
         if network not in self.running:
             tensors = [a for a in tree_leaves((args, kwargs)) if isinstance(a, Tensor)]
             inputs = [array(tensor) for tensor in tensors if tensor.is_floating_point()]
             attached = any(tensor.requires_grad for tensor in tensors)
-            self.running[network] = Call(next(self.clock), network, inputs, attached)
+            call = self.running[network] = Call(next(self.clock), network, inputs, attached)
+            call.labels = [
+                array(a) for a in tensors if not (a.is_floating_point() or a.is_complex())
+            ]
+            call.mean_last = network == "encoder" and not self.arrangement.mean_first
 
     def end(self, network: str, place: int, module: Any, args: Any, output: Any) -> Any:
+        self.called.add(module)
         if network not in self.running:  # a last layer that is also used elsewhere
             return None
         call, (tensors, pack) = self.running[network], unpacked(network, output)
@@ -123,6 +151,16 @@ class Outputs:
             self.calls.append(self.running.pop(network))
         return pack(results)
 
+    def require_calls(self) -> None:
+        for name, network in self.networks.items():
+            first, last = network.layers[0], network.layers[-1]
+            needed = last if self.called.intersection(first) else first
+            for module in (module for module in needed if module not in self.called):
+                raise ParityError(
+                    f"the step never calls {network.labels[module]}, named in the {name}; if it "
+                    "calls module.forward(x), which the oracle cannot see, write module(x)"
+                )
+
     def place_among_rows(self, call: Call, count: int) -> Array | None:
         rows, k = len(self.given["x"]), 1 if call.network == "encoder" else self.arrangement.k
         if count == k * rows:
@@ -133,10 +171,12 @@ class Outputs:
 
     def substitute(self, call: Call, head: int, heads: int, output: Tensor) -> Tensor:
         call.outputs[head] = array(output).reshape(rows_of(call, output), -1)
+        call.positive_by[head] = positive_by(call.network, output)
         chosen = call.network in self.given and call.rows is not None
         values = output.detach()
         if chosen:
-            part = np.hsplit(self.given[call.network][call.rows], heads)[head]
+            whole = self.given[call.network][call.rows]
+            part = np.hsplit(exchanged_halves(whole) if call.mean_last else whole, heads)[head]
             values = output.new_tensor(part).reshape(output.shape)
         result = Substitute.apply(output, values, self)
         self.tensors.setdefault(call, {})[head] = result

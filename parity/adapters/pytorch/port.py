@@ -3,7 +3,7 @@
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -15,6 +15,7 @@ from parity.adapters.pytorch.networks import Network
 from parity.adapters.pytorch.outputs import NAME_THE_HEADS, Arrangement, Outputs
 from parity.adapters.pytorch.updates import Updates
 from parity.adapters.pytorch.watch import Watch
+from parity.checking.declaration import Declaration
 from parity.errors import ParityError
 from parity.reference.operations import Tensors
 from parity.stages.record import Noise, Step, StepFailed
@@ -30,9 +31,11 @@ class TorchPort:
         shape: tuple[int, ...],
         dtype: str,
         batch_sizes: tuple[int, ...],
+        declaration: Declaration,
     ) -> None:
         self.step, self.networks, self.borrowed, self.shape = step, networks, borrowed, shape
-        self.sizes = Sizes({}, math.prod(shape), dtype, batch_sizes)
+        self.sizes = Sizes({}, math.prod(shape), dtype, batch_sizes, binary_x=declaration.binary_x)
+        self.mean_first = declaration.mean_first
         self.interleaved = False
         self.last_operations: dict[str, str] = {}
         self.takes = min(len(inspect.signature(step).parameters), 2 + ("predictor" in networks))
@@ -42,13 +45,24 @@ class TorchPort:
         self.borrowed.reset()
         return self.take_step(given, noise, detailed, undone=True)
 
+    def run_with_moved(self, parameters: Collection[str], given: Tensors) -> Step:
+        self.borrowed.reset()
+        for parameter in (self.borrowed.parameters[name] for name in parameters):
+            if parameter.is_floating_point():  # unevenly, or a normalisation would undo it
+                uneven = torch.arange(1, parameter.numel() + 1, device=parameter.device).cos()
+                parameter.data *= 1 + uneven.reshape(parameter.shape) / 2
+                parameter.data += 0.01
+        return self.take_step(given, "distinct", detailed=False, undone=True)
+
     def train(self, batches: list[Tensors]) -> list[Step]:
         self.borrowed.reset()
         return [self.take_step(given, "own", detailed=True, undone=False) for given in batches]
 
     def take_step(self, given: Tensors, noise: Noise, detailed: bool, undone: bool) -> Step:
         step, clock = Step(), itertools.count(1)
-        arrangement = Arrangement(self.sizes.k, self.interleaved, self.last_operations)
+        arrangement = Arrangement(
+            self.sizes.k, self.interleaved, self.last_operations, self.mean_first
+        )
         outputs = Outputs(self.networks, given, arrangement, step.calls, clock)
         watch = Watch(step, outputs, self.borrowed.parameters if detailed else {}, clock, noise)
         x = torch.tensor(given["x"], dtype=self.borrowed.dtype).reshape(-1, *self.shape)
@@ -63,6 +77,8 @@ class TorchPort:
                 raise
             except Exception as error:
                 raise StepFailed(step) from error
+        if step.updates and not self.sizes.outputs:  # only the first step need call them all
+            outputs.require_calls()
         if watch.draws_in_encoder and not step.draws:
             raise ParityError(f"the encoder must stop at the mean and ln_var; or {NAME_THE_HEADS}")
         return step
@@ -76,7 +92,7 @@ class TorchPort:
         for network in self.networks:
             calls = [call for call in step.calls if call.network == network]
             if not calls:
-                raise ParityError(f"the step never calls the {network}, or only its forward method")
+                raise ParityError(f"the step never calls the {network}'s modules in their order")
             columns[network] = sum(a.shape[1] for a in calls[0].outputs.values())
             if network != "encoder":
                 self.last_operations[network] = max(call.last_operation for call in calls)

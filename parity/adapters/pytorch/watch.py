@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from parity.adapters.pytorch.outputs import Outputs, array
+from parity.adapters.pytorch.outputs import Outputs, array, exchanged_halves
 from parity.cases.suite import generator
 from parity.reference.operations import Array, Tensors
 from parity.stages.record import Backward, Call, Draw, Noise, Step
@@ -120,6 +120,7 @@ class Watch(TorchFunctionMode):
         self.step.backwards.append(backward)
         if self.parameters:
             backward.penalised = [name for name in penalised if not name.startswith("model/")]
+            backward.own_weights = [name for name in penalised if name.startswith("model/")]
             backward.at_weights = self.at_weights(loss)
             backward.through = self.through_networks(beyond)
 
@@ -143,7 +144,7 @@ class Watch(TorchFunctionMode):
 
 def by_call(by_head: Mapping[tuple[Call, int], Tensor]) -> dict[Call, Array]:
     """Each call's heads side by side, with zeros for one that has no gradient."""
-    return {
+    joined = {
         call: np.hstack(
             [
                 array(by_head[call, head]).reshape(own.shape)
@@ -154,3 +155,4 @@ def by_call(by_head: Mapping[tuple[Call, int], Tensor]) -> dict[Call, Array]:
         )
         for call in dict.fromkeys(call for call, _ in by_head)
     }
+    return {call: exchanged_halves(a) if call.mean_last else a for call, a in joined.items()}
