@@ -83,48 +83,26 @@ def test_noised_normalised_and_embedded_inputs_are_right():
     assert report and "networks' inputs" in [stage.name for stage in report.stages], str(report)
 
 
-def frozen():
-    model = Vae()
-    model.body[0].requires_grad_(False)
-    return model
-
-
-def detached():
-    model = Vae()
-    model.posterior = lambda h: (model.mean(h), model.head(h.detach()))
-    return model
-
-
-def learned_scale():
-    model = Vae(ln_scale=nn.Parameter(torch.zeros(())))
-    model.nll = lambda mean, x: (mean - x) ** 2 / (2 * model.ln_scale).exp() + model.ln_scale
-    return model
-
-
-def signed():
-    decoder = ending_in(nn.Tanh(), 5, 6)
-    return Vae(decoder=decoder, prepare=lambda x: 2 * x - 1, nll=lambda a, x: (a - x) ** 2)
-
-
-def positive():
+def test_bounded_outputs_and_weights_that_learn_otherwise_are_named_and_can_be_declared():
     heads = {"mean": ending_in(nn.ReLU(), 5, 3), "head": ending_in(nn.Softplus(), 5, 3)}
-    return Vae(decoder=ending_in(nn.ReLU(), 5, 6), **heads)
+    model = Vae(decoder=ending_in(nn.ReLU(), 5, 6), rates=(1e-3, 3e-4), **heads)
+    model.body[0].requires_grad_(False)
+    model.posterior = lambda h: (model.mean(h), model.head(h.detach()))
+    report = model.check()
+    assert named(report) == [
+        *("positive-mean", "positive-second-head", "positive-logits"),
+        *("frozen-weights", "module-detached", "learning-rate"),
+    ]
+    assert model.check(**report.declaration)
 
 
-@pytest.mark.parametrize(
-    ("make", "names"),
-    [
-        (frozen, ["frozen-weights"]),
-        (detached, ["module-detached"]),
-        (positive, ["positive-mean", "positive-second-head", "positive-logits"]),
-        (learned_scale, ["squared-error", "learned-loss"]),
-        (signed, ["signed-target", "squared-error"]),
-        (lambda: Vae(rates=(1e-3, 3e-4)), ["learning-rate"]),
-    ],
-)
-def test_a_difference_is_named_and_passes_once_declared(make, names):
-    report = make().check()
-    assert named(report) == names and make().check(**report.declaration)
+def test_signed_pixels_and_a_learned_scale_are_named_and_can_be_declared():
+    model = Vae(decoder=ending_in(nn.Tanh(), 5, 6), ln_scale=nn.Parameter(torch.zeros(())))
+    model.prepare = lambda x: 2 * x - 1
+    model.nll = lambda mean, x: (mean - x) ** 2 / (2 * model.ln_scale).exp() + model.ln_scale
+    report = model.check()
+    assert named(report) == ["signed-target", "squared-error", "learned-loss"]
+    assert model.check(**report.declaration)
 
 
 def test_the_mean_may_come_last():
