@@ -18,6 +18,7 @@ from chainer_acvae.core.errors import AcvaeError
 from chainer_acvae.engines.stock import StockEngine
 from chainer_acvae.inference import model
 from chainer_acvae.nn import losses
+from chainer_acvae.nn.kinds import BERNOULLI, GAUSSIAN
 from chainer_acvae.nn.layout import Layout, Layouts
 from chainer_acvae.nn.networks import MLP
 from chainer_acvae.nn.operations import Variable
@@ -210,7 +211,7 @@ def opening_steps(config: Config, steps: int, weights: Tensors | None = None) ->
     method = methods.build(config, dataset.schema.layouts)
     settings = SMALL | {key: value for key, value in config.to_json().items() if key in SMALL}
     for name, columns in method.layouts._asdict().items():
-        settings[name] = layout(**dataclasses.asdict(columns))
+        settings[name] = layout(columns.count(BERNOULLI), columns.count(GAUSSIAN), columns.groups)
     settings |= {"steps": steps, "dtype": config.dtype} | ({} if method.supervised else {"y": None})
     inputs = {f"weight/{name}": a for name, a in (weights or method.networks.weights()).items()}
     for step, batch in enumerate(islice(EpochIterator(method, dataset.train), steps), start=1):

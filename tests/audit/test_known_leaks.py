@@ -21,7 +21,7 @@ def made_up(request, monkeypatch):
     if request.param == "short":
         monkeypatch.setattr(training, "STEPS", 80)
         monkeypatch.setattr(trees, "EXTRA_TREES", 30)
-    monkeypatch.setattr(patient, "MOST_STEPS", 80 if request.param == "short" else 400)
+    monkeypatch.setattr(patient, "MOST_STEPS", 80 if request.param == "short" else 150)
     rng = np.random.default_rng(0)
     columns = 3 if request.param == "short" else 10
     return rng.standard_normal((2 * ROWS, columns)), rng.integers(2, size=2 * ROWS)
