@@ -117,7 +117,8 @@ def _shares(
     for own in (maps == number for number in range(maps.max() + 1)):
         given = np.broadcast_to(rows.given[own][0], (len(u), rows.given.shape[1]))
         z = back_through(rows.steps, u, given)
-        part = _log_mixtures(z, rows[own], members[own]) + through(rows.steps, z, given)[1][:, None]
+        stretch = through(rows.steps, z, given)[1]  # by which the map thins the density, in logs
+        part = _log_mixtures(z, rows[own], members[own]) - stretch[:, None]
         log_densities = np.logaddexp(log_densities, part)
     densities = np.exp(log_densities - log_densities.max(axis=1, keepdims=True))
     return [

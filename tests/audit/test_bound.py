@@ -6,7 +6,7 @@ from scipy import integrate, stats
 
 from chainer_acvae.auditing.bound import bound, margin, obstacle
 from chainer_acvae.data import Column
-from chainer_acvae.inference.alignment import Shift, Whitening, with_one
+from chainer_acvae.inference.alignment import Quantiles, Shift, Whitening, with_one
 from chainer_acvae.inference.posteriors import Posteriors
 
 
@@ -40,6 +40,18 @@ def test_a_map_that_undoes_the_difference_leaves_nothing():
     undo = Shift(np.array([[0.0], [5], [0]])), Whitening(np.arange(2), np.c_[[1, 1 / 3]][..., None])
     rows = rows_of(5 * groups, groups, 1 + 2.0 * groups[:, None], undo)
     assert bound(rows, groups, None, 0).estimate == pytest.approx(0.5, abs=0.015)
+
+
+def test_a_map_that_stretches_unevenly_counts_by_its_slope():
+    """One group's positive half is stretched threefold, so it is the rarer just above 0."""
+    groups, knots = np.arange(600) % 2, np.array([[-1.0, 0, 1]])
+    bend = Quantiles(np.arange(2), knots, np.array([knots, [[-1, 0, 3]]]))
+    z = np.random.default_rng(0).standard_normal((2, 100_000))
+    u = np.where(z > 0, z * [[1], [3]], z)
+    ratio = np.where(u > 0, stats.norm.logpdf(u, scale=3) - stats.norm.logpdf(u), 0)
+    expected = stats.mannwhitneyu(ratio[1], ratio[0]).statistic / 100_000**2
+    found = bound(rows_of(np.zeros(600), groups, 1.0, (bend,)), groups, None, 0)
+    assert found.estimate == pytest.approx(expected, abs=0.01)
 
 
 def test_three_groups_give_the_mean_auc_of_each_against_the_rest():
