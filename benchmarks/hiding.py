@@ -93,10 +93,15 @@ def figures(audit: dict[str, Any]) -> dict[str, Any]:
 def audited(
     codes: Pair, dataset: data.Dataset, seed: int, posteriors: Pair | None = None
 ) -> dict[str, Any]:
-    """As `acvae audit` finds them, without the time for the means and the raw features."""
+    """As `acvae audit` finds them, without the time for the means and the raw features.
+
+    The peers' codes have no posteriors, and the quick adversaries are enough to read them.
+    """
     train, test, target = dataset.train, dataset.test, dataset.schema.target
     c = Pair(train.s[:, 0], test.s[:, 0])
-    audit = audit_codes({"sampled": codes}, c, posteriors=posteriors, seed=seed)
+    audit = audit_codes(
+        {"sampled": codes}, c, posteriors=posteriors, seed=seed, quick=not posteriors
+    )
     if target and train.y is not None and test.y is not None:
         y = Pair(train.y[:, 0], test.y[:, 0])
         audit["kept"] = kept({"sampled": codes}, y, target, seed, iter)
