@@ -53,6 +53,7 @@ def stored(path):
 
 
 def test_a_certified_search_ends_in_a_quantile_map_whose_bound_is_within_the_limit(tune, tmp_path):
+    people(4_000).to_csv(tmp_path / "rows.csv", index=False)  # fewer give too rough an estimate
     status, printed = tune("--max-leak=0.66", "--certified")
     record, audit = (stored(tmp_path / "out" / name) for name in ("tune.json", "audit.json"))
     assert status == 0 and record["met"] and record["chosen"]["map"] == "quantile"
