@@ -44,7 +44,8 @@ def audit_fresh_rows(
     """As `audit_run`, on the rows of a file. It is read as in training, but for `reading`."""
     model, dataset = open_run(path, device)
     dataset = data.with_test_rows(dataset, file, model.config.replace(**reading))
-    for name, labels in dataset.new_groups.items() if model.encoding_takes_s else ():
+    if dataset.new_groups and model.encoding_takes_s:
+        name, labels = next(iter(dataset.new_groups.items()))
         raise AcvaeError(
             f"{file} has {listed(labels)} for {quoted(name)}, and {model.why_encoding_takes_s} "
             "serves only the groups that it was fitted to"

@@ -72,10 +72,9 @@ class Limit:
             return 0.0
         # Two samples of one population differ by this much, and the map takes that for real.
         by_chance = max(0, found.shuffled - 0.5) ** 2 * validation_rows
-        allowed, error = (
-            self.max_leak - 0.5,
-            self.test_margin / math.sqrt(-6 * math.log(bound.RISK)),
-        )
+        allowed = self.max_leak - 0.5
+        # The margin is √(½ ln(1/risk) Σc²), and AUC's standard error at chance is √(Σc²/12).
+        error = self.test_margin / math.sqrt(-6 * math.log(bound.RISK))
         audited = max(0, allowed - MARGIN * error)
         if self.certified:
             allowed = max(0, audited - self.test_margin)

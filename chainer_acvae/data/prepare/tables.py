@@ -105,7 +105,8 @@ def prepare(
     else:
         first, second = convert.splits(schema, [train, held_out], config.dtype, new=new)
     if whose is None or not config.split_by:
-        ignored = [] if test else sorted(set(table.columns) - set(names), key=table.columns.index)
+        used = set(names)
+        ignored = [] if test else [name for name in table.columns if name not in used]
         across = subjects.unheeded(train, held_out, ignored, config)
     else:
         first = subjects.marked(first, whose[train.chosen[usable]])
