@@ -101,7 +101,8 @@ class Method(ABC):
         """The one that was asked for, unless its results would not be stock Chainer's."""
         if self.config.engine == "stock":
             return StockEngine()
-        reason = objection(self)
+        with chainer.using_device(self.device):
+            reason = objection(self)
         if self.config.engine == "portable":
             if reason:  # stock's bits would pass for portable ones
                 raise Declined(reason)
