@@ -14,8 +14,8 @@ from numba.extending import register_jitable
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
 inlined: Any = register_jitable(forceinline=True, **_OPTIONS)
 called: Any = register_jitable(**_OPTIONS)
-# Numba compiles all that a function calls once more with it, unless the function is pasted in.
-pasted: Any = numba.njit(inline="always")
+# Numba compiles all that a function calls once more with it, unless Numba itself inlines it.
+inlined_by_numba: Any = numba.njit(inline="always")
 intrinsic: Any = numba.extending.intrinsic
 
 

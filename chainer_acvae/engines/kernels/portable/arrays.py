@@ -7,7 +7,7 @@ from numba import float32, int64
 
 from chainer_acvae.engines.kernels.compiled import inlined, loop_for
 from chainer_acvae.engines.kernels.portable import elementary
-from chainer_acvae.engines.kernels.portable.jobs import MATRIX, as_lined, lined, row_of
+from chainer_acvae.engines.kernels.portable.jobs import MATRIX, as_aligned, empty_aligned, row_of
 from chainer_acvae.engines.kernels.portable.memory import LINE, along, load, pointer, store, zeros
 
 EXP, LOG = range(2)
@@ -35,8 +35,8 @@ def _sigmoid_error(j: int, like: Any, arguments: Any) -> None:
 
 @loop_for(MATRIX, MATRIX, float32)
 def sigmoid_error(x: np.ndarray, logits: np.ndarray, scale: np.floating) -> Any:
-    (rows, columns), x, logits = x.shape, as_lined(x), as_lined(logits)
-    out = lined(rows, columns)
+    (rows, columns), x, logits = x.shape, as_aligned(x), as_aligned(logits)
+    out = empty_aligned(rows, columns)
     for i in range(rows):
         row = row_of(out, i)
         along(columns, _sigmoid_error, (row_of(x, i), row_of(logits, i), row, scale))

@@ -24,7 +24,7 @@ def row_length(columns: int) -> int:
 
 
 @called
-def lined(rows: int, columns: int) -> np.ndarray:
+def empty_aligned(rows: int, columns: int) -> np.ndarray:
     """An empty matrix whose rows start on cache lines, and may be written to the lines' ends."""
     length = row_length(columns)
     room = np.empty(rows * length + LINE, np.float32)
@@ -33,12 +33,12 @@ def lined(rows: int, columns: int) -> np.ndarray:
 
 
 @called
-def as_lined(matrix: np.ndarray) -> np.ndarray:
+def as_aligned(matrix: np.ndarray) -> np.ndarray:
     """Whole lines of it may be read, since a line never crosses a page."""
     (rows, columns), start = matrix.shape, np.int64(matrix.ctypes.data)
     if matrix.strides[1] == 4 and (columns % LINE == 0 or (start | matrix.strides[0]) % 64 == 0):
         return matrix
-    copy = lined(rows, columns)
+    copy = empty_aligned(rows, columns)
     for i in range(rows):
         row = pointer(copy.ctypes.data + i * copy.strides[0])
         for j in range(columns):
@@ -108,7 +108,7 @@ def _cut(job: Any, height: int, width: int, depth: int, piece_width: int, least:
 @loop_for(JOBS, MATRIX, STATE, int64, boolean)
 def forward(jobs: np.ndarray, x: np.ndarray, state: np.ndarray, outputs: int, tanh: bool) -> Any:
     job, (rows, inputs), sparse = jobs[0], x.shape, _is_sparse(x, outputs)
-    y, masks = lined(rows, outputs), _row_masks(x if sparse else x[:0])
+    y, masks = empty_aligned(rows, outputs), _row_masks(x if sparse else x[:0])
     _describe(job, pieces.SPARSE_FORWARD if sparse else pieces.FORWARD, x, y, state)
     job.tanh, job.extra, job.extra_row = tanh, masks.ctypes.data, rows
     count = _cut(job, rows, outputs, inputs + 8 * tanh, SPARSE_PANEL if sparse else PANEL, 100)
@@ -120,7 +120,12 @@ def backward(
     jobs: np.ndarray, x: np.ndarray, y: np.ndarray, state: np.ndarray, inputs: int, tanh: bool
 ) -> Any:
     """`x` is read only if it is a `tanh`."""
-    job, x, y, out = jobs[0], as_lined(x) if tanh else x, as_lined(y), lined(len(y), inputs)
+    job, x, y, out = (
+        jobs[0],
+        as_aligned(x) if tanh else x,
+        as_aligned(y),
+        empty_aligned(len(y), inputs),
+    )
     _describe(job, pieces.BACKWARD, x, y, state)
     job.tanh, job.extra, job.extra_row = tanh, out.ctypes.data, out.strides[0] // 4
     return _cut(job, len(y), inputs, job.outputs + 2, PANEL, 100), out, x, y
@@ -128,7 +133,7 @@ def backward(
 
 @loop_for(JOBS, MATRIX, MATRIX, STATE, numba.types.UniTuple(float32, 4))
 def learn(jobs: np.ndarray, x: np.ndarray, y: np.ndarray, state: np.ndarray, step: Any) -> Any:
-    job, y, sparse = jobs[0], as_lined(y), _is_sparse(x, y.shape[1])
+    job, y, sparse = jobs[0], as_aligned(y), _is_sparse(x, y.shape[1])
     _describe(job, pieces.SPARSE_LEARN if sparse else pieces.LEARN, x, y, state)
     job.size, job.rate1, job.rate2, job.eps = step
     masks = _column_masks(x if sparse else x[:0])

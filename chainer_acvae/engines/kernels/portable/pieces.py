@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_acvae.engines.kernels.compiled import called, inlined, pasted
+from chainer_acvae.engines.kernels.compiled import called, inlined, inlined_by_numba
 from chainer_acvae.engines.kernels.portable import elementary
 from chainer_acvae.engines.kernels.portable.memory import (
     LINE,
@@ -45,7 +45,7 @@ JOB = np.dtype(
 )
 
 
-@pasted
+@inlined_by_numba
 def compute(job: Any, piece: int) -> None:
     """One piece of the job's `height` × `width` result, by columns. -1 is the last."""
     down, across = -(-job.height // job.piece_height), -(-job.width // job.piece_width)
@@ -75,8 +75,8 @@ def _forward(job: Any, top: int, height: int, left: int, width: int) -> None:
         for i in range(0, height, ROWS):
             a = x + (i * job.x_row + k * job.x_step), job.x_row, job.x_step
             b, c = (weights + k * step, step), (y + i * job.y_row, job.y_row)
-            soon = weights + (k + DEPTH + i * (DEPTH - DEPTH // 8) // height) * step, step
-            tile(a, b, c, height - i, width, min(DEPTH, job.inputs - k), k > 0, soon)
+            next_rows = weights + (k + DEPTH + i * (DEPTH - DEPTH // 8) // height) * step, step
+            tile(a, b, c, height - i, width, min(DEPTH, job.inputs - k), k > 0, next_rows)
     _activate(job, y, height, left, width)
 
 
@@ -85,8 +85,8 @@ def _sparse_forward(job: Any, top: int, height: int, left: int, width: int) -> N
     """`extra` holds the masks of x's rows."""
     y, weights = pointer(job.y) + (top * job.y_row + left), pointer(job.state) + left
     a, step = (pointer(job.x) + top * job.x_row, job.x_row, 1), 3 * job.plane
-    masks, soon = (integers(job.extra) + top, job.extra_row), (weights, step, job.inputs)
-    sparse_tile(a, (weights, step), (y, job.y_row), height, width, job.inputs, masks, soon)
+    masks, next_rows = (integers(job.extra) + top, job.extra_row), (weights, step, job.inputs)
+    sparse_tile(a, (weights, step), (y, job.y_row), height, width, job.inputs, masks, next_rows)
     _activate(job, y, height, left, width)
 
 
@@ -116,11 +116,11 @@ def _backward(job: Any, top: int, height: int, left: int, width: int) -> None:
                 transpose(weights + (j * step + d), step, panel + (d * PANEL + j), PANEL)
         for i in range(0, height, ROWS):
             a, c = (y + (i * job.y_row + k), job.y_row, 1), (out + i * out_row, out_row)
-            soon = (
+            next_rows = (
                 weights + (DEPTH + (i & 1) * 2 * LINE + i * (PANEL - LINE) // height * step),
                 step,
             )
-            tile(a, (panel, PANEL), c, height - i, width, depth, k > 0, soon)
+            tile(a, (panel, PANEL), c, height - i, width, depth, k > 0, next_rows)
     x = pointer(job.x) + (top * job.x_row + left)
     for i in range(height):
         along(width, _through_tanh, (out + i * out_row, x + i * job.x_row, job.tanh))
@@ -156,8 +156,8 @@ def _sparse_learn(job: Any, top: int, height: int, left: int, width: int) -> Non
     for i in range(top, top + height, ROWS):
         a, rows = (pointer(job.x) + i, 1, job.x_row), min(ROWS, top + height - i)
         state = pointer(job.state) + (i * step + left)
-        masks, soon = (integers(job.extra) + i, job.extra_row), state + ROWS * step
-        sparse_tile(a, b, c, rows, width, job.rows, masks, (soon, job.plane, 3 * ROWS))
+        masks, next_rows = (integers(job.extra) + i, job.extra_row), state + ROWS * step
+        sparse_tile(a, b, c, rows, width, job.rows, masks, (next_rows, job.plane, 3 * ROWS))
         for row in range(rows):
             _adam(job, found + row * SPARSE_PANEL, state + row * step, width)
 

@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from chainer_acvae.engines.kernels.compiled import intrinsic, loop_for, pasted
+from chainer_acvae.engines.kernels.compiled import inlined_by_numba, intrinsic, loop_for
 from chainer_acvae.engines.kernels.portable import pieces
 from chainer_acvae.engines.kernels.portable.crowding import Crowding
 from chainer_acvae.engines.kernels.portable.jobs import JOBS
@@ -66,7 +66,7 @@ _sleep: Any = types.ExternalFunction(
 )
 
 
-@pasted
+@inlined_by_numba
 def _take(board: np.ndarray, jobs: np.ndarray, slots: int, end: int) -> bool:
     """Computes a piece of the job that has most left.
 

@@ -39,9 +39,9 @@ def _advance(sums: Any, a: Any, offsets: Any, b: Any) -> Any:
 
 @called
 def _tile(
-    zero: Any, left: Any, right: Any, out: Any, rows: int, depth: int, resumes: bool, soon: Any
+    zero: Any, left: Any, right: Any, out: Any, rows: int, depth: int, resumes: bool, next_rows: Any
 ) -> None:
-    (a, a_row, a_step), (b, b_step), (c, c_row), (ahead, ahead_step) = left, right, out, soon
+    (a, a_row, a_step), (b, b_step), (c, c_row), (ahead, ahead_step) = left, right, out, next_rows
     # Past the last row, that row is computed again.
     r1, r2, r3, r4 = min(1, rows - 1), min(2, rows - 1), min(3, rows - 1), min(4, rows - 1)
     offsets = r1 * a_row, r2 * a_row, r3 * a_row, r4 * a_row
@@ -67,17 +67,28 @@ def _tile(
 
 @called
 def tile(
-    left: Any, right: Any, out: Any, rows: int, width: int, depth: int, resumes: bool, soon: Any
+    left: Any,
+    right: Any,
+    out: Any,
+    rows: int,
+    width: int,
+    depth: int,
+    resumes: bool,
+    next_rows: Any,
 ) -> None:
     """out = left·right, for up to ROWS rows and `width` columns, rounded up to whole lines.
 
     `left` is a pointer with its steps between rows and along a row, and the others are pointers
     with their steps between rows. `resumes` goes on from the sums in `out`. Meanwhile, a quarter of
-    `depth` rows are fetched from `soon`.
+    `depth` rows are prefetched from `next_rows`.
     """
     j = 0
     while j < width:
-        part, place, ahead = (right[0] + j, right[1]), (out[0] + j, out[1]), (soon[0] + j, soon[1])
+        part, place, ahead = (
+            (right[0] + j, right[1]),
+            (out[0] + j, out[1]),
+            (next_rows[0] + j, next_rows[1]),
+        )
         # Narrower registers are too few for more than a line.
         if REGISTER < LINE or width - j <= LINE:
             _tile(zeros(LINE), left, part, place, rows, depth, resumes, ahead)
@@ -101,16 +112,16 @@ def _sparse_row(zero: Any, left: Any, word: Any, right: Any, c: Any, resumes: bo
 
 @called
 def sparse_tile(
-    left: Any, right: Any, out: Any, rows: int, width: int, depth: int, masks: Any, soon: Any
+    left: Any, right: Any, out: Any, rows: int, width: int, depth: int, masks: Any, next_rows: Any
 ) -> None:
     """A `tile` of any height that skips the zeros of `left`.
 
     `masks` points to a word for each row, with a bit for each of its first WORD values that is not
     zero, and gives the step to the next WORD. So many rows of `right` stay in the nearest cache.
-    For each row and word, two rows are fetched from `soon`, up to its count.
+    For each row and word, two rows are prefetched from `next_rows`, up to its count.
     """
     (a, a_row, a_step), (b, b_step), (c, c_row) = left, right, out
-    (words, words_step), (ahead, ahead_step, ahead_rows) = masks, soon
+    (words, words_step), (ahead, ahead_step, ahead_rows) = masks, next_rows
     for k in range(0, depth, WORD):
         for i in range(rows):
             for _ in range(min(2, ahead_rows)):
