@@ -1,11 +1,9 @@
 """Training, aligning and tuning from Python."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
-from chainer_acvae.core import SHIPPED_DATA, Config
-from chainer_acvae.core.python_words import in_python, python_errors, warn_of
+from chainer_acvae.core import SHIPPED_DATA, Config, Notice, in_python, warn_of
 from chainer_acvae.experiments.single import train_and_draw
 from chainer_acvae.inference.model import Model
 from chainer_acvae.training.loop import Observer, Training
@@ -26,7 +24,7 @@ def train(out: str | Path | None = None, *, resume: bool = False, **settings: An
 
     `settings` are that command's flags, with `lambda_` for --lambda and `_` for `-`.
     """
-    with python_errors():
+    with in_python():
         return train_and_draw(out, settings, resume, Warner())[0].model
 
 
@@ -45,10 +43,9 @@ def align(
     """Give every group's codes one distribution, as `acvae align` does. It is our addition."""
     from chainer_acvae.experiments.aligning import align_run
 
-    with python_errors():
+    with in_python():
         aligned = align_run(run, out, map, blur, Config(seed=seed).seed, str(device))
-    for note in aligned.notes:
-        warnings.warn(in_python(note), stacklevel=2)
+    warn_of(Notice(note) for note in aligned.notes)
     return aligned.model
 
 
@@ -71,7 +68,7 @@ def tune(
 
     search = Path(out), max_leak, steps, blind, workers, scheduler
     tuner = Tuner(*search, lambda note: warn_of([note]), certified=certified)
-    with python_errors():
+    with in_python():
         tuned = tuner.tune(settings)
     warn_of(tuned.warnings)
     return tuned.model

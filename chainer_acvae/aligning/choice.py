@@ -10,7 +10,7 @@ from chainer_acvae.aligning import MAPS
 from chainer_acvae.aligning.aligner import Aligner, Progress, held_rows
 from chainer_acvae.auditing.adversaries import PATIENT, TWO_LAYERS, Adversary
 from chainer_acvae.auditing.quick import Judge, LeakAndKept
-from chainer_acvae.core import AcvaeError
+from chainer_acvae.core import AcvaeError, flag, warning
 from chainer_acvae.data import Dataset, Split
 from chainer_acvae.inference.alignment import Alignment
 from chainer_acvae.inference.model import Model
@@ -60,24 +60,28 @@ def align(
     notes, is_blur_given = [], blur is not None
     if blur is None and not model.has_noise:
         blur = DETERMINISTIC_BLUR
-        notes.append(f"This encoder has no noise of its own, so it gets --blur {blur}.")
+        notes.append(f"This encoder has no noise of its own, so it gets {flag('blur', blur)}.")
 
     with threadpool_limits(1):
         trials = _Trials(model, rows, blur, seed, progress)
         judge, before, automatic = trials.judge, trials.score("none"), kind == "auto"
         if is_blur_given and _is_mostly_lost(judge, sharp := trials.without_blur(), before):
             notes.append(
-                f"Warning: --blur {blur} takes {judge.kept_name} from {sharp.kept:.3f} to "
-                f"{before.kept:.3f}. Try a smaller one."
+                warning(
+                    f"{flag('blur', blur)} takes {judge.kept_name} from {sharp.kept:.3f} to "
+                    f"{before.kept:.3f}. Try a smaller one."
+                )
             )
         if automatic:
             kind = trials.best(["none", *equalising_maps(len(rows), model.config.latent)])
         if (loss := _lost_target(model, judge, before, trials.score(kind))) and kind != "sparing":
             if automatic:
                 kind = trials.best(["none", "sparing"])
-                notes.append(f"{loss} So that part of the leak stays; --map linear removes both.")
+                notes.append(
+                    f"{loss} So that part of the leak stays; {flag('map', 'linear')} removes both."
+                )
             else:
-                notes.append(f"Warning: {loss} --map sparing keeps it.")
+                notes.append(warning(f"{loss} {flag('map', 'sparing')} keeps it."))
         trials.score(kind, patiently=True)
         notes += _doubts(kind, trials.scores)
 
@@ -149,11 +153,12 @@ def _doubts(kind: str, scores: dict[str, LeakAndKept]) -> Iterator[str]:
     before = scores["none"]
     for name, after in scores.items():
         if after.leak > before.leak + 2 * before.leak_error and kind in (name, "none"):
-            yield (
-                f"{'Warning: the' if kind == name else 'The'} {name} map raises the leak from "
+            rise = (
+                f"{name} map raises the leak from "
                 f"{before.leak:.3f} to {after.leak:.3f}, as where the inputs take few values and "
-                "the codes have little noise. Try --blur 0.3."
+                f"the codes have little noise. Try {flag('blur', 0.3)}."
             )
+            yield warning(f"the {rise}") if kind == name else f"The {rise}"
             break
     if kind == "none" and len(scores) > 1:
         yield "No map lowered the leak by more than chance, so none is applied."

@@ -11,8 +11,7 @@ from chainer_acvae.auditing.attack import DESCRIPTIONS
 from chainer_acvae.auditing.features import raw_features
 from chainer_acvae.auditing.rows import Pair
 from chainer_acvae.auditing.whole import Options, audit_rows, bounded
-from chainer_acvae.core import AcvaeError, Config, storage
-from chainer_acvae.core.python_words import python_errors, warn_of
+from chainer_acvae.core import AcvaeError, Config, in_python, storage, warn_of
 from chainer_acvae.data import Dataset
 from chainer_acvae.data.prepare import tables
 from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of
@@ -42,7 +41,7 @@ def audit_columns(
     return {**about, "seed": seed, "held_out": "test", **found, "predictor": None}
 
 
-@python_errors({"--nuisance": "nuisance", "leave it out with --ignore": "leave it out"})
+@in_python({"leave out": "leave it out"})
 def audit(
     codes: Any,
     nuisance: Any,

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from chainer_acvae.core.errors import AcvaeError
+from chainer_acvae.core.notes import flag
 
 CHOICES = {
     "cond": ("full", "partial", "basic"),
@@ -78,7 +79,7 @@ class Config:
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, _checked(field.name, getattr(self, field.name)))
         if self.engine == "portable" and self.dtype != "float32":
-            raise AcvaeError(f"--engine portable is specified for float32, not {self.dtype}")
+            raise AcvaeError(f"{flag('engine', 'portable')} is for float32, not {self.dtype}")
 
     @property
     def nuisances(self) -> tuple[str, ...]:
@@ -118,11 +119,6 @@ class Config:
 
 # From a setting's name in files to its name in Python, where `lambda` is a keyword.
 SETTINGS = {field.name.rstrip("_"): field.name for field in dataclasses.fields(Config)}
-
-
-def flag(name: str) -> str:
-    name = {"kinds": "kind", "other_nuisances": "nuisance"}.get(name, name)
-    return "--" + name.rstrip("_").replace("_", "-")
 
 
 def _checked(name: str, value: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from chainer_acvae.core import SHIPPED_DATA, AcvaeError, Config
+from chainer_acvae.core import SHIPPED_DATA, AcvaeError, Config, flag
 from chainer_acvae.data.prepare import images
 from chainer_acvae.data.schema import Column, Dataset, Schema, Split
 
@@ -18,7 +18,7 @@ Progress = Callable[[str, int, int], object]  # a file, the pass over it, and th
 
 def load(config: Config, progress: Progress | None = None) -> Dataset:
     if config.data in SHIPPED_DATA and config.test_data:
-        raise AcvaeError(f"--data {config.data} has its own test set, so it takes no --test-data")
+        raise AcvaeError(f"{config.data} has its own test set, so it takes no {flag('test_data')}")
     if config.data == "mnist":
         return images.load(SHIPPED / "mnist", config)
     if config.data not in SHIPPED_DATA and Path(config.data).is_dir():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from chainer_acvae.aligning.aligner import Progress
 from chainer_acvae.aligning.choice import Aligned, align, check_options
-from chainer_acvae.core import AcvaeError, storage
+from chainer_acvae.core import AcvaeError, flag, storage
 from chainer_acvae.nn import weights_sha256
 from chainer_acvae.training.folder import ALIGN_RECORD, RunFolder
 from chainer_acvae.training.saved import open_run
@@ -27,7 +27,7 @@ def align_run(
     if dataset.has_new_groups and kind != "none":
         raise AcvaeError(
             "a map serves only the groups that it was fitted to, and this run's held-out rows "
-            "have new ones; --map none with --blur adds noise alone"
+            f"have new ones; {flag('map', 'none')} with {flag('blur')} adds noise alone"
         )
     with folder.locked():
         folder.refuse_contents()  # one may have come while the data loaded

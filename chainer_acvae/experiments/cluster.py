@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from chainer_acvae.core import AcvaeError, refusing
+from chainer_acvae.core import AcvaeError, flag, refusing
 from chainer_acvae.core.storage import write_atomically
 from chainer_acvae.experiments.gpus import sweep_devices
 from chainer_acvae.experiments.grid import Job
@@ -25,7 +25,7 @@ MAX_IN_FLIGHT = 256
 
 def check_workers(workers: int | None) -> None:
     if workers is not None and workers < 1:
-        raise AcvaeError(f"--workers must be 1 or more, not {workers}")
+        raise AcvaeError(f"{flag('workers')} must be 1 or more, not {workers}")
 
 
 def slots_for(
@@ -44,7 +44,7 @@ def cluster_slots(address: str, workers: int | None) -> Iterator[list[Slot]]:
     try:
         from distributed import Client
     except ImportError:
-        raise AcvaeError("--scheduler needs Dask: install the dask extra") from None
+        raise AcvaeError(f"{flag('scheduler')} needs Dask: install the dask extra") from None
     with refusing(f"cannot reach a Dask scheduler at {address}", OSError, ValueError):
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # failures are reported per run

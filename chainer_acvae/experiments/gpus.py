@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 
-from chainer_acvae.core import AcvaeError
+from chainer_acvae.core import AcvaeError, flag
 from chainer_acvae.core.compat import cuda
 from chainer_acvae.core.devices import gpu_problem, gpu_problems, unusable
 from chainer_acvae.core.processes import start_module
@@ -22,7 +22,9 @@ def sweep_devices(choice: str, note: Callable[[str], object]) -> list[str]:
         with start_module(__name__, [choice], {}, stdout=subprocess.PIPE) as child:
             answer = child.communicate()[0]
         if child.returncode:
-            raise AcvaeError("the process that tries the GPUs died; --device cpu does without")
+            raise AcvaeError(
+                f"the process that tries the GPUs died; {flag('device', 'cpu')} does without"
+            )
         problems = json.loads(answer.splitlines()[-1])
     else:
         problems = _problems(choice)

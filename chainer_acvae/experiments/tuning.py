@@ -16,7 +16,7 @@ from chainer_acvae.auditing.model import audit_model
 from chainer_acvae.auditing.quick import as_auc
 from chainer_acvae.auditing.rows import Pair, check_nuisance
 from chainer_acvae.auditing.whole import Options, bounded
-from chainer_acvae.core import AcvaeError, Config, flag, storage
+from chainer_acvae.core import AcvaeError, Config, flag, storage, warning
 from chainer_acvae.data import Dataset
 from chainer_acvae.experiments import cluster
 from chainer_acvae.experiments.auditing import write_audit
@@ -109,9 +109,9 @@ class Tuner:
             figures["the 95% bound is"] = audited_bound(audit)
         for words, leak in figures.items():
             if leak > self.max_leak:
-                yield (
-                    f"Warning: on the test rows {words} {leak:.3f}, above "
-                    f"--max-leak {self.max_leak:g}, though the validation rows met it."
+                yield warning(
+                    f"on the test rows {words} {leak:.3f}, above "
+                    f"{flag('max_leak', self.max_leak)}, though the validation rows met it."
                 )
 
     def _replace_results(
@@ -144,13 +144,15 @@ class Tuner:
         for name, value in record["search"].items():
             if (was := before.get("search", {}).get(name)) != value:
                 how = (
-                    f"with{'' if was else 'out'} --blind"
+                    f"with{'' if was else 'out'} {flag('blind', True)}"
                     if name == "blind"
                     else f"with {flag(name)} {was}"
                 )
-                raise AcvaeError(f"{self.out} holds a search {how}: choose another --out")
+                raise AcvaeError(f"{self.out} holds a search {how}: choose another {flag('out')}")
         if before.get("data_sha256") != record["data_sha256"]:
-            raise AcvaeError(f"{self.out} holds a search on other data: choose another --out")
+            raise AcvaeError(
+                f"{self.out} holds a search on other data: choose another {flag('out')}"
+            )
 
     def _trials(self, search: Search, given: Config) -> tuple[list[Candidate], dict[Config, Path]]:
         folder, began = self.out / "trials", time.monotonic()

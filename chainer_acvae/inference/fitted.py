@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_acvae.core import AcvaeError, stream, to_host
+from chainer_acvae.core import AcvaeError, flag, stream, to_host
 from chainer_acvae.data import Schema
 from chainer_acvae.inference.alignment import Alignment, with_one
 from chainer_acvae.inference.posteriors import Posteriors
@@ -37,7 +37,9 @@ class Fitted:
 
     @property
     def why_encoding_takes_s(self) -> str:
-        return "this aligned model" if self.maps_by_group else "this encoder (--cond full)"
+        return (
+            "this aligned model" if self.maps_by_group else f"this encoder ({flag('cond', 'full')})"
+        )
 
     def weights(self) -> dict[str, np.ndarray]:
         return self.method.networks.weights() | (self.alignment.arrays() if self.alignment else {})
@@ -86,9 +88,9 @@ class Fitted:
 
     def require(self, network: str) -> None:
         if network not in self.method.nets:
-            cure = ": train with --method vib, vfae or xie, and a --target"
+            cure = f": train with {flag('method', 'vib')}, vfae or xie, and a {flag('target')}"
             raise AcvaeError(
-                f"a model of --method {self.config.method} has no {network}"
+                f"a model of {flag('method', self.config.method)} has no {network}"
                 + cure * (network == "predictor")
             )
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from chainer_acvae import methods
-from chainer_acvae.core import AcvaeError, Config, chainer, refusing, storage
+from chainer_acvae.core import AcvaeError, Config, chainer, in_python, refusing, storage
 from chainer_acvae.core.devices import gpu_problem, resolve_device
-from chainer_acvae.core.python_words import python_errors
 from chainer_acvae.core.storage import ALIGNED_VERSION, LATEST_MODEL_VERSION
 from chainer_acvae.data import Schema
 from chainer_acvae.inference.alignment import Alignment
@@ -43,7 +42,7 @@ class Model(Fitted):
     # These four take arrays or DataFrames in the user's own units and labels. They import
     # `serving` late, because pandas and Arrow would delay the first step of training.
 
-    @python_errors()
+    @in_python()
     def encode(
         self, x: Any, s: Any = None, *, mean: bool = False, seed: int = 0, noise: str = "batch"
     ) -> np.ndarray:
@@ -56,14 +55,14 @@ class Model(Fitted):
 
         return serving.all_codes(self, serving.arrays_of(self, x, s), mean, seed, noise)
 
-    @python_errors()
+    @in_python()
     def decode(self, z: Any, s: Any = None) -> Any:
         """What each code stands for under `s`: a DataFrame, or a row of pixels in 0..1."""
         from chainer_acvae.inference import serving
 
         return serving.decoded(self, z, s)
 
-    @python_errors()
+    @in_python()
     def transfer(
         self,
         x: Any,
@@ -81,7 +80,7 @@ class Model(Fitted):
         swap = serving.Swap(self, to, len(arrays.x), "to")
         return swap.like(serving.all_codes(self, arrays, mean, seed, noise), arrays)
 
-    @python_errors()
+    @in_python()
     def predict(
         self, x: Any, s: Any = None, *, mean: bool = False, seed: int = 0, noise: str = "batch"
     ) -> np.ndarray:

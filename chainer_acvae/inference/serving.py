@@ -1,7 +1,6 @@
 """Runs a trained model over a user's rows, a chunk at a time, in the user's own units."""
 
 import dataclasses
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,8 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import scipy.special
 
-from chainer_acvae.core import AcvaeError, counted, items, listed
-from chainer_acvae.core.python_words import in_python
+from chainer_acvae.core import AcvaeError, Notice, counted, flag, items, listed, warn_of, warning
 from chainer_acvae.data.prepare import convert, later, notes
 from chainer_acvae.data.prepare.extremes import Strays
 from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of
@@ -20,8 +18,8 @@ from chainer_acvae.data.readers.table import Table, column_names
 from chainer_acvae.inference import noise as noises
 from chainer_acvae.inference.fitted import Fitted
 
-NO_FRESH_NOISE = (
-    "Warning: without fresh noise an aligned model gives equal rows of a group one point, which "
+NO_FRESH_NOISE = warning(
+    "without fresh noise an aligned model gives equal rows of a group one point, which "
     "no other group has. Where the inputs take few values, that gives the group away."
 )
 
@@ -59,7 +57,7 @@ class Encoding:
                 raise AcvaeError(f"{needs}: {flaw}")
             if isinstance(source, Arrays) and not isinstance(source.x, pd.DataFrame):
                 raise AcvaeError(f"{needs}, as s")
-            self.table.require([name], preface=f"{needs}, s: ")
+            self.table.require([name], preface=f"{needs}: ")
         self._keep = [name for given in keep for name in self.table.matching(given, "--keep")]
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, dict[str, pa.Array]]]:
@@ -129,8 +127,7 @@ def by_nuisance(model: Fitted, values: Any, argument: str) -> dict[str, Any]:
 def all_codes(model: Fitted, source: Arrays, mean: bool, seed: int, noise: str) -> np.ndarray:
     encoding = Encoding(model, source, mean, seed, noise=noise)
     codes = np.concatenate([z for z, _ in encoding])
-    for note in encoding.notes():
-        warnings.warn(in_python(note), stacklevel=4)
+    warn_of(map(Notice, encoding.notes()))
     return codes
 
 
@@ -180,7 +177,7 @@ class Swap:
     def __init__(self, model: Fitted, to: Any, rows: int, argument: str) -> None:
         model.require("decoder")
         if not model.decoding_takes_s:
-            raise AcvaeError("this decoder (--cond basic) is not given the nuisance to swap")
+            raise AcvaeError(f"this decoder ({flag('cond', 'basic')}) is not given the nuisance")
         self._model, self._s = model, stored_nuisance(model, to, rows, argument)
         given = by_nuisance(model, to, argument)
         self._shown = {  # a number as it was given: the stored value is rounded

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from chainer_acvae.core import SHIPPED_DATA, Config
+from chainer_acvae.core import SHIPPED_DATA, Config, flag, warning
 from chainer_acvae.data import Split
 from chainer_acvae.inference.fitted import Fitted
 
@@ -25,13 +25,15 @@ def collapsed(model: Fitted, rows: Split) -> Iterator[str]:
     some = rows[:: 1 + len(rows) // min(MOST_ROWS, MOST_CELLS // rows.x.shape[1])]
     share = signal_share(model.codes(some.x, some.s, mean=True), model.codes(some.x, some.s))
     if share < LEAST_SIGNAL:
-        yield (
-            f"Warning: the codes have collapsed. In every direction {1 - share:.0%} or more of "
+        yield warning(
+            f"the codes have collapsed. In every direction {1 - share:.0%} or more of "
             "their variance is noise, so they hide the nuisance by saying little at all. Lower "
-            "the weights, such as --lambda, or raise --epochs; `acvae tune` does that for you."
+            f"weights such as {flag('lambda_')}, or raise {flag('epochs')}; `acvae tune` does both."
         )
 
 
 def uncensored(config: Config) -> Iterator[str]:
     if config.data not in SHIPPED_DATA and not config.lambda_ and config.gamma <= 1:
-        yield "Warning: with --lambda 0 this run censors nothing. Raise it to hide the nuisance."
+        yield warning(
+            f"with {flag('lambda_', 0)} this run censors nothing. Raise it to hide the nuisance."
+        )

@@ -82,7 +82,7 @@ class RunFolder:
         """For commands that leave a model here."""
         if self.has_results() or self.config.exists() or (self.path / TUNE_RECORD).exists():
             raise AcvaeError(
-                f"{self.path} already holds a run, a model or a search: choose another --out"
+                f"{self.path} already holds a run, model or search: choose another {flag('out')}"
             )
 
     @contextlib.contextmanager

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from chainer_acvae import data, methods
-from chainer_acvae.core import AcvaeError
-from chainer_acvae.core.config import ADJUSTABLE, Config, flag
+from chainer_acvae.core import AcvaeError, flag
+from chainer_acvae.core.config import ADJUSTABLE, Config
 from chainer_acvae.core.devices import resolve_device
 from chainer_acvae.training import cautions, environment
 from chainer_acvae.training.folder import Manifest, RunFolder, run_name
@@ -64,7 +64,9 @@ def run(
         except Diverged as error:
             done = len(training.history)
             kept = f"{folder.path} keeps epoch {done}" if done else "no epoch had finished"
-            raise Diverged(f"{error}; {kept}. Try smaller weights or --learning-rate") from None
+            raise Diverged(
+                f"{error}; {kept}. Try smaller weights or {flag('learning_rate')}"
+            ) from None
     for caution in cautions.collapsed(training.model, dataset.train):
         observer.note(caution)
     return folder, training
@@ -75,7 +77,8 @@ def _refuse_other_run(folder: RunFolder) -> None:
         folder.read_manifest()  # ours, so a run that finished no epoch: there is nothing to lose
     elif folder.config.exists():
         raise AcvaeError(
-            f"{folder.path} already holds a run: go on with --resume, or choose another --out"
+            f"{folder.path} already holds a run: go on with {flag('resume', True)}, "
+            f"or choose another {flag('out')}"
         )
     elif folder.has_results():
         raise AcvaeError(f"{folder.path} already holds results, but has no config.json")
@@ -109,7 +112,7 @@ def _restore(folder: RunFolder, training: Training, now: Manifest, observer: Obs
     done = len(training.history)
     if done > now.config.epochs:
         raise AcvaeError(
-            f"{folder.path} has finished {done} epochs, more than --epochs {now.config.epochs}"
+            f"{folder.path} has finished {done} epochs, more than the {now.config.epochs} asked for"
         )
     if done == now.config.epochs:
         return dataclasses.replace(before, config=same_run.replace(epochs=done))

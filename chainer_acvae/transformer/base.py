@@ -11,8 +11,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from chainer_acvae.core import AcvaeError, Config
-from chainer_acvae.core.python_words import in_python, python_errors, warn_of
+from chainer_acvae.core import AcvaeError, Config, Notice, in_python, warn_of
 from chainer_acvae.data import Dataset
 from chainer_acvae.data.prepare import own
 from chainer_acvae.data.readers.arrays import Arrays
@@ -21,15 +20,8 @@ from chainer_acvae.inference.model import Model
 from chainer_acvae.transformer.nuisances import NUISANCE, by_name, column_of, nuisances_of, without
 
 TARGET = "(y)"  # no column of X is likely to have this name
-PHRASES = {
-    "leave it out with --ignore": "drop it from X",
-    "--nuisance": NUISANCE,
-    "a --target": "y",
-    "--target": "y",
-    "--seed": "random_state",
-    f"'{TARGET}=": "'y=",
-    "the nuisance, s: ": "the nuisance: ",
-}
+NAMES = {"nuisance": NUISANCE, "target": "y", TARGET: "y", "seed": "random_state"}
+NAMES["leave out"] = "drop it from X"
 
 Loader = Callable[[Config], Dataset]
 
@@ -55,7 +47,7 @@ class Encoder(TransformerMixin, BaseEstimator):
         """With what to tell the user. `in_x` is whether `transform` will find the nuisances."""
         raise NotImplementedError
 
-    @python_errors(PHRASES)
+    @in_python(NAMES)
     def fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
         whole = Arrays.of("X", X, {})
         names = list(whole.x.columns) if isinstance(whole.x, pd.DataFrame) else []
@@ -78,21 +70,20 @@ class Encoder(TransformerMixin, BaseEstimator):
             dataset = own.load(features, None, config, hold_out=False)
             if not config.validation:
                 notes.extend(dataset.notes)
-                warn_of(dataset.notes, PHRASES)
+                warn_of(dataset.notes)
             return dataset
 
         self.model_, told = self._train(settings | {"kinds": kinds}, load, in_x)
-        warn_of(told, PHRASES)
+        warn_of(told)
         self.nuisance_columns_ = columns
-        notes += [note for note in told if not note.startswith("Warning")]
-        self.notes_ = tuple(in_python(note, PHRASES) for note in notes)
+        self.notes_ = tuple(map(str, notes + [n for n in told if not isinstance(n, Notice)]))
         self.n_features_in_ = whole.width
         self.__dict__.pop("feature_names_in_", None)
         if names:
             self.feature_names_in_ = np.array(names, object)
         return self
 
-    @python_errors(PHRASES)
+    @in_python(NAMES)
     def transform(self, X: Any, *, sensitive_features: Any = None) -> np.ndarray:
         """Aligned or with cond="full", it needs the nuisance: in X, or as `sensitive_features`."""
         check_is_fitted(self)

@@ -11,11 +11,10 @@ from threadpoolctl import threadpool_limits
 from chainer_acvae.auditing.adversaries import TWO_LAYERS
 from chainer_acvae.auditing.quick import Probes, worst_leak
 from chainer_acvae.auditing.rows import MIN_TRAINING_ROWS, Exposure, Pair, check_nuisance
-from chainer_acvae.core import AcvaeError, Config, stream
-from chainer_acvae.core.python_words import python_errors
+from chainer_acvae.core import AcvaeError, Config, in_python, stream
 from chainer_acvae.data.prepare import tables
 from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of
-from chainer_acvae.transformer.base import PHRASES, Encoder
+from chainer_acvae.transformer.base import NAMES, Encoder
 from chainer_acvae.transformer.nuisances import nuisances_of
 
 
@@ -34,7 +33,7 @@ class leak_scorer:
     kind: str | None = None
     seed: int = 0
 
-    @python_errors(PHRASES)
+    @in_python(NAMES)
     def __call__(self, estimator: Any, X: Any, y: Any = None) -> float:
         x, given = Arrays.of("X", X, {}).x, None
         if isinstance(self.nuisance, pd.Series | pd.DataFrame):

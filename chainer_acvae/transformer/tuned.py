@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from chainer_acvae.core import AcvaeError, Config
+from chainer_acvae.core import AcvaeError, Config, warning
 from chainer_acvae.data import Dataset
 from chainer_acvae.inference.model import Model
 from chainer_acvae.training import environment
@@ -53,7 +53,7 @@ class TunedEncoder(Encoder):
             try:
                 model, found = run_trial(trial, search.dataset, maps)
             except Diverged as error:
-                told.append(f"Warning: a trial of {trial.method} failed: {error}.")
+                told.append(warning(f"a trial of {trial.method} failed: {error}."))
                 continue
             models[model.config], candidates = model, candidates + found
         if not candidates:

@@ -14,7 +14,7 @@ from chainer_acvae.auditing.adversaries import AMONG_TEST_ROWS, FEW, PATIENT
 from chainer_acvae.auditing.quick import Judge, LeakAndKept
 from chainer_acvae.auditing.verdict import LITTLE_KEPT
 from chainer_acvae.auditing.whole import bounded
-from chainer_acvae.core import AcvaeError, Config
+from chainer_acvae.core import AcvaeError, Config, flag, warning
 from chainer_acvae.data import Dataset
 from chainer_acvae.inference.model import Model
 from chainer_acvae.tuning import plan
@@ -50,19 +50,19 @@ class Outcome:
         }
 
     def warnings(self) -> Iterator[str]:
-        ours, limit = self.chosen.scores, f"--max-leak {self.max_leak:g}"
+        ours, limit = self.chosen.scores, flag("max_leak", self.max_leak)
         if not self.met:
-            yield f"Warning: nothing that was tried meets {limit}. The nearest has {ours.leak:.3f}."
+            yield warning(f"nothing that was tried meets {limit}. The nearest has {ours.leak:.3f}.")
         for name, other in self.baselines.items():
             if other.leak <= self.max_leak and (other.kept >= ours.kept or not self.met):
-                yield (
-                    f"Warning: a baseline wins: {name}, with leak "
+                yield warning(
+                    f"a baseline wins: {name}, with leak "
                     f"{other.leak:.3f} and {self.kept_name} {other.kept:.3f}."
                 )
         possible = max(other.kept for other in self.baselines.values())
         if ours.kept - self.guessing < LITTLE_KEPT * (possible - self.guessing):
-            yield (
-                f"Warning: within {limit} the codes keep little: {self.kept_name} is "
+            yield warning(
+                f"within {limit} the codes keep little: {self.kept_name} is "
                 f"{ours.kept:.3f}, against {possible:.3f} without them."
             )
 

@@ -1,6 +1,7 @@
 """Files that can be trained on, but probably do not mean what they say."""
 
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,7 @@ import pytest
 
 import chainer_acvae
 from chainer_acvae import AcvaeError, InvariantEncoder
-from chainer_acvae.core.python_words import in_python
+from chainer_acvae.core import flag, in_python
 
 
 def warnings_of(dataset):
@@ -109,18 +110,25 @@ def test_each_interface_speaks_its_own_words(refused, people, saved, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flags", "arguments"),
+    ("setting", "typed", "argument"),
     [
-        ("--lambda must be 0 or more", "lambda_ must be 0 or more"),
-        ("; --missing fill keeps more.", "; missing='fill' keeps more."),
-        ("give --na-values=-9999. The", "give na_values=-9999. The"),
-        (
-            "--method vib, vfae or xie, and a --target",
-            "method='vib', 'vfae' or 'xie', and a target",
-        ),
-        ("go on with --resume, or another --out", "go on with resume=True, or another out"),
-        ("no column '--seed' in a--k.csv", "no column '--seed' in a--k.csv"),
+        (["lambda_"], "--lambda", "lambda_"),
+        (["missing", "fill"], "--missing fill", "missing='fill'"),
+        (["resume", True], "--resume", "resume=True"),
+        (["na_values", "<LOD"], "--na-values='<LOD'", "na_values='<LOD'"),
+        (["split_by", "it's $x"], r"--split-by 'it'\''s $x'", 'split_by="it\'s $x"'),
+        (["kinds", {"a": "gaussian"}], "--kind 'a=gaussian'", "kinds={'a': 'gaussian'}"),
     ],
 )
-def test_flags_become_arguments(flags, arguments):
-    assert in_python(flags) == arguments
+def test_a_setting_is_worded_as_the_user_would_type_it(setting, typed, argument):
+    with in_python():
+        assert flag(*setting) == argument
+    assert flag(*setting) == typed
+
+
+def test_python_warns_of_no_note_for_the_words_in_it(people):
+    x = people[["height"]].set_axis(["missing value --seed"], axis=1)
+    with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", ".*collapsed")
+        fitted = InvariantEncoder(epochs=1).fit(x, sensitive_features=people.site)
+    assert fitted.notes_[-1] == "1 Gaussian column: missing value --seed."

@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from chainer_acvae.core import AcvaeError, listed, quoted
+from chainer_acvae.core import AcvaeError, flag, leave_out, listed, quoted
 from chainer_acvae.data.limits import MAX_CATEGORIES
 from chainer_acvae.data.prepare.survey import Gaps, Survey
 from chainer_acvae.data.readers.cells import NUMBER
@@ -28,7 +28,7 @@ def refuse_hopeless(source: str, surveys: list[Survey], gaps: Gaps) -> None:
     rows, used = len(gaps.usable), gaps.usable.sum()
     for seen in surveys:
         if gaps.dropped[seen.name] == rows or 0 < used == gaps.filled[seen.name]:
-            advice = ": leave it out with --ignore" if seen.role == "feature" else ""
+            advice = f": {leave_out()}" if seen.role == "feature" else ""
             raise AcvaeError(f"{source}: column {quoted(seen.name)} has no values{advice}")
 
 
@@ -38,14 +38,14 @@ def column(seen: Survey) -> Column:
     if len(labels) == 1 and seen.role != "feature":
         cause = (
             f": every row of {listed(seen.lost)} was dropped for a missing value, "
-            "and --missing fill keeps such rows"
+            f"and {flag('missing', 'fill')} keeps such rows"
         )
         problem = f"has one value, {quoted(labels[0])}; a {seen.role} needs two or more"
         raise _error(seen, problem + cause * bool(seen.lost))
     if seen.is_text:
         _check_text(seen)
     elif not seen.kind and _is_numbering(seen):
-        raise _identifiers(seen, f", or keep it with --kind {quoted(seen.name + '=gaussian')}")
+        raise _identifiers(seen, f", or keep it with {flag('kinds', {seen.name: 'gaussian'})}")
     kind = seen.kind or _fitting_kind(seen, labels)
     if kind == "gaussian":
         return Column(seen.name, kind)
@@ -92,18 +92,18 @@ def _check_text(seen: Survey) -> None:
     if len(labels) > MAX_NUMBERED_CLASSES:
         number_like = max(number_like, sum(bool(WITH_UNIT.fullmatch(x)) for x in labels))
     if seen.not_numbers is not None and not seen.kind and 2 * number_like > len(labels):
-        option = quoted(seen.name + "=categorical")
-        seen.not_numbers.finite_numbers(f"; if these are labels, give --kind {option}")
+        option = flag("kinds", {seen.name: "categorical"})
+        seen.not_numbers.finite_numbers(f"; if these are labels, give {option}")
     if seen.distinct and not seen.kind:
         raise _identifiers(seen, "")
     if seen.too_many:
         limit = f"has more than {MAX_CATEGORIES:,} categories, which is the limit"
-        cure = "group them, or leave it out with --ignore"
+        cure = f"group them, or {leave_out()}"
         raise _error(seen, f"{limit} ({listed(labels[:3])}, ...): {cure}")
 
 
 def _identifiers(seen: Survey, advice: str) -> AcvaeError:
-    cure = "leave it out with --ignore" if seen.role == "feature" else "name another column"
+    cure = leave_out() if seen.role == "feature" else "name another column"
     return _error(seen, f"has a different value in every row, as identifiers do: {cure}{advice}")
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from chainer_acvae.core import listed, quoted
+from chainer_acvae.core import flag, leave_out, listed, quoted, warning
 from chainer_acvae.data.prepare.decide import IDENTIFIER_NAME, UNNAMED
 from chainer_acvae.data.prepare.survey import Survey
 from chainer_acvae.data.schema import Column
@@ -18,7 +18,6 @@ DATE = re.compile(
     rf"(\d{{4}}[-/.]{MONTH}([-/.]\d{{1,2}})?|\d{{1,2}}[-/. ]{MONTH}[-/. ]\d{{2,4}}"
     r"|[A-Za-z]{3,9}\.? \d{1,2},? \d{4})([ T]\d{1,2}:\d\d.*)?"
 )
-LEAVE_OUT = "leave it out with --ignore"
 
 
 def lost_groups(seen: Survey, column: Column) -> str | None:
@@ -26,7 +25,7 @@ def lost_groups(seen: Survey, column: Column) -> str | None:
         return None
     return (
         f"every row whose {quoted(seen.name)} is {listed(column.lost, 20)} was dropped for a "
-        "missing value, so the model does not know of it; --missing fill keeps such rows."
+        f"missing value, so the model does not know of it; {flag('missing', 'fill')} keeps them."
     )
 
 
@@ -34,10 +33,10 @@ def sentinel(seen: Survey, column: Column) -> str | None:
     codes = [end.value for end, other in (seen.ends, seen.ends[::-1]) if end.is_sentinel(other)]
     if not codes or seen.is_text:
         return None
-    option = f"={codes[0]}" if len(codes) == 1 else f" {quoted(','.join(codes))}"
+    option = flag("na_values", ",".join(codes))
     return (
         f"{quoted(seen.name)} holds {' and '.join(codes)}, apart from its other values. If that "
-        f"stands for a missing one, give --na-values{option}."
+        f"stands for a missing one, give {option}."
     ) + "".join(f" The first is in row {end.row}." for end in seen.ends if end.value == codes[0])
 
 
@@ -57,14 +56,14 @@ def identifiers(seen: Survey, column: Column) -> str | None:
     if UNNAMED.fullmatch(seen.name):
         return (
             f"{quoted(seen.name)} has no name in the header, and is used as a feature. "
-            f"If it is a row index, {LEAVE_OUT}."
+            f"If it is a row index, {leave_out()}."
         )
     if not (seen.is_text or seen.whole) or len(seen.first_rows) <= 2:
         return None
     close = seen.is_text or seen.high - seen.low < 2 * seen.count
     varied = close and seen.variety >= NEARLY_ALL
     if varied or IDENTIFIER_NAME.search(seen.name) or ID_WORD.search(seen.name):
-        return f"{quoted(seen.name)} is used as a feature. If it holds identifiers, {LEAVE_OUT}."
+        return f"{quoted(seen.name)} is used as a feature. If it holds identifiers, {leave_out()}."
     return None
 
 
@@ -78,7 +77,7 @@ def dates(seen: Survey, column: Column) -> str | None:
         return None
     return (
         f"{quoted(seen.name)} holds dates, and each is taken for a category, so later dates will "
-        f"be refused. Turn them into a number such as days, or {LEAVE_OUT}."
+        f"be refused. Turn them into a number such as days, or {leave_out()}."
     )
 
 
@@ -90,10 +89,10 @@ def numbered_groups(seen: Survey, column: Column) -> str | None:
         or seen.too_many
     ):
         return None
-    option = quoted(f"{seen.name}=categorical")
+    option = flag("kinds", {seen.name: "categorical"})
     return (
         f"the {seen.role} {quoted(seen.name)} is taken for a quantity. If its "
-        f"{len(seen.first_rows)} numbers name groups, give --kind {option}."
+        f"{len(seen.first_rows)} numbers name groups, give {option}."
     )
 
 
@@ -114,4 +113,4 @@ def doubts(surveys: list[Survey], columns: list[Column]) -> Iterator[str]:
         texts, others = list(found.values())[:SPELT_OUT], list(found)[SPELT_OUT:]
         if others:
             texts[-1] += f" Likewise {listed(others)}."
-        yield from (f"Warning: {text}" for text in texts)
+        yield from map(warning, texts)

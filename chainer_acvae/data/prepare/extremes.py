@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chainer_acvae.core import counted, quoted
+from chainer_acvae.core import counted, flag, quoted, warning
 from chainer_acvae.data.readers.cells import Cells
 from chainer_acvae.data.schema import Column
 
@@ -76,7 +76,7 @@ class Strays:
     def notes(self) -> Iterator[str]:
         if self._count:
             others = f", like {counted(self._count - 1, 'other value')}" * (self._count > 1)
-            yield (
-                f"Warning: {self._first}, over {STRAY} standard deviations from the training "
-                f"rows{others}. If it stands for a missing one, name it with --na-values."
+            yield warning(
+                f"{self._first}, over {STRAY} standard deviations from the training "
+                f"rows{others}. If it stands for a missing one, name it with {flag('na_values')}."
             )

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from chainer_acvae.core import AcvaeError, Config, items
+from chainer_acvae.core import AcvaeError, Config, items, warning
 from chainer_acvae.data.prepare import convert, notes, subjects
 from chainer_acvae.data.prepare.extremes import Strays
 from chainer_acvae.data.prepare.survey import survey
@@ -74,6 +74,8 @@ def _seen_in_training(dataset: Dataset, test: Split, source: str) -> tuple[str, 
     if share <= usual + MORE_REPEATS + 3 * error:
         return ()
     return (
-        f"Warning: {share:.0%} of the rows of {source} are training rows, "
-        "so neither the scores nor the bound hold for new ones.",
+        warning(
+            f"{share:.0%} of the rows of {source} are training rows, "
+            "so neither the scores nor the bound hold for new ones."
+        ),
     )

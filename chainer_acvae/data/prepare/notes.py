@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from chainer_acvae.core import AcvaeError, Config, counted, listed, quoted
+from chainer_acvae.core import AcvaeError, Config, Notice, counted, flag, listed, quoted, warning
 from chainer_acvae.data.prepare.survey import Gaps, Survey
 from chainer_acvae.data.readers.cells import spelling
 from chainer_acvae.data.readers.table import Table
@@ -14,16 +14,16 @@ from chainer_acvae.nn import CATEGORICAL, KINDS
 def missing(table: Table, gaps: Gaps, surveys: list[Survey]) -> Iterator[str]:
     yield from table.notes
     if table.doubt:
-        yield f"Warning: the first row of {table.name} was taken for names. {table.doubt}."
+        yield warning(f"the first row of {table.name} was taken for names. {table.doubt}.")
     if gaps.dropped:
         could_fill = any(s.role == "feature" and s.name in gaps.dropped for s in surveys)
-        yield (
+        yield Notice(
             f"Dropped {(~gaps.usable).sum():,} of the {len(gaps.usable):,} rows of {table.name} "
             f"for missing values ({_by_column(gaps.dropped)})"
-            + ("; --missing fill keeps more." if could_fill else ".")
+            + (f"; {flag('missing', 'fill')} keeps more." if could_fill else ".")
         )
     if gaps.filled:
-        yield f"{table.name}: {filled(gaps.filled)}"
+        yield Notice(f"{table.name}: {filled(gaps.filled)}")
 
 
 def _by_column(counts: Counter[str]) -> str:
@@ -59,7 +59,7 @@ def decisions(schema: Schema) -> Iterator[str]:
     for column in filter(None, (*schema.nuisances, schema.target, *schema.features)):
         spellings = Counter(map(spelling, column.categories))
         if alike := [label for label in column.categories if spellings[spelling(label)] > 1]:
-            yield f"Warning: in {column.name}, these are different categories: {listed(alike)}."
+            yield warning(f"in {column.name}, these are different categories: {listed(alike)}.")
 
 
 def held_out(schema: Schema, rows: Split) -> Iterator[str]:
@@ -69,8 +69,8 @@ def held_out(schema: Schema, rows: Split) -> Iterator[str]:
         (measured, rows.y),
     ):
         if column and values is not None and len(values) and values.min() == values.max():
-            yield (
-                f"Warning: {column.name} has one value in the held-out rows, so R2 and mutual "
+            yield warning(
+                f"{column.name} has one value in the held-out rows, so R2 and mutual "
                 "information are undefined there, and other scores say little."
             )
 
@@ -79,7 +79,7 @@ def new_groups(new: dict[str, dict[str, int]], config: Config) -> Iterator[str]:
     for name, labels in new.items():
         found = f"held-out rows have {listed(list(labels))} for {quoted(name)}, unseen in training"
         if labels and config.cond == "full":
-            raise AcvaeError(f"{found}, and this encoder reads the nuisance: give --cond partial")
+            raise AcvaeError(f"{found}, and this encoder reads it: give {flag('cond', 'partial')}")
         if labels:
             yield (
                 f"New groups: {found}. The decoder is given no group for those rows, and only the "

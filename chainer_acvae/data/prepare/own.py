@@ -3,13 +3,11 @@
 import dataclasses
 import fnmatch
 
-from chainer_acvae.core import AcvaeError, Config, items
+from chainer_acvae.core import AcvaeError, Config, flag, items
 from chainer_acvae.data.prepare import tables
 from chainer_acvae.data.readers.arrays import Arrays, table_of
 from chainer_acvae.data.readers.table import Rows, Table
 from chainer_acvae.data.schema import Dataset, Split
-
-NOT_IMAGES = "If they are signals, give --kind 'x*=gaussian'."
 
 
 def load(
@@ -18,12 +16,12 @@ def load(
     """Without `hold_out` every row trains, and the test split is empty."""
     if isinstance(data, Table):
         if isinstance(test, Arrays):
-            raise AcvaeError(f"{data.name} is a table, so --test-data must be one too")
+            raise AcvaeError(f"{data.name} is a table, so {flag('test_data')} must be one too")
         return tables.load(data, test, config, hold_out)
     if isinstance(test, Table):
-        raise AcvaeError(f"{data.name} holds arrays, so --test-data must hold arrays too")
+        raise AcvaeError(f"{data.name} holds arrays, so {flag('test_data')} must hold arrays too")
     if config.ignore:
-        raise AcvaeError("--ignore is for tables; of arrays, all of x is used")
+        raise AcvaeError(f"{flag('ignore')} is for tables; of arrays, all of x is used")
     nuisance = config.nuisance or ("label" if list(data.vectors) == ["label"] else "s")
     target = config.target or (
         "y" if "y" in data.vectors.keys() - {nuisance, *config.nuisances} else None
@@ -80,6 +78,7 @@ def _images(data: Arrays, test: Arrays | None, config: Config, hold_out: bool) -
         test=with_pixels(labelled.test, test if test and not config.validation else data, held_out),
         notes=(
             *labelled.notes,
-            f"Images of {shape[0]} x {shape[1]} Bernoulli pixels. {NOT_IMAGES}",
+            f"Images of {shape[0]} x {shape[1]} Bernoulli pixels. "
+            f"If they are signals, give {flag('kinds', {'x*': 'gaussian'})}.",
         ),
     )

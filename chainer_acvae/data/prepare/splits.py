@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from chainer_acvae.core import AcvaeError, Config, stream
+from chainer_acvae.core import AcvaeError, Config, flag, stream
 
 HELD_OUT_SHARE = 0.2
 
@@ -35,7 +35,7 @@ def choose_groups(
     names, numbers = np.unique(groups, return_inverse=True)
     if len(names) < (least := 3 + (config.validation and not has_test_set)):
         raise AcvaeError(
-            f"--split-by needs {least} groups or more, and {config.split_by} has {len(names)}"
+            f"{flag('split_by')} needs {least} groups, and {config.split_by} has {len(names)}"
         )
     train, held_out = choose_rows(len(names), config, has_test_set)
     return train[numbers], held_out[numbers]
@@ -45,7 +45,7 @@ def rows_note(train: int, held_out: int, config: Config, has_test_set: bool) -> 
     if not held_out:
         return f"Rows: {train:,} to train on."
     groups = f" of the groups of {config.split_by}" if config.split_by else ""
-    drawn = f"a {HELD_OUT_SHARE:.0%} split{groups} by --seed"
+    drawn = f"a {HELD_OUT_SHARE:.0%} split{groups} by {flag('seed')}"
     if config.validation:
         use = f"to validate on ({drawn}; the test rows are not used)"
     else:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from chainer_acvae.core import SHIPPED_DATA, AcvaeError, Config, counted, quoted
+from chainer_acvae.core import SHIPPED_DATA, AcvaeError, Config, counted, flag, quoted, warning
 from chainer_acvae.data.prepare.decide import IDENTIFIER_NAME
 from chainer_acvae.data.prepare.doubts import ID_WORD
 from chainer_acvae.data.readers.table import Rows
@@ -19,11 +19,11 @@ LEAST_SHARED = 0.2  # of the held-out rows
 
 def names(rows: Rows, column: str) -> np.ndarray:
     parts, table = [], dataclasses.replace(rows.table, memory=None)
-    table.require([column], " for --split-by")
+    table.require([column], f" for {flag('split_by')}")
     for chunk in Rows(table, rows.chosen).chunks([column]):
         codes, labels = (cells := chunk[column]).labels()
         if cells.missing.any():
-            raise cells.error(cells.missing.argmax(), "but --split-by needs every row's group")
+            raise cells.error(cells.missing.argmax(), "but every row needs a group to split by")
         parts.append(np.array(labels, str)[codes])
     return np.concatenate(parts)
 
@@ -37,8 +37,10 @@ def on_both_sides(train: Split, test: Split, config: Config) -> tuple[str, ...]:
     if not (shared := len(np.intersect1d(train.subjects, test.subjects))):
         return ()
     return (
-        f"Warning: training saw {counted(shared, 'held-out value')} of {quoted(config.split_by)}, "
-        "so knowing those subjects can pass for a leak.",
+        warning(
+            f"training saw {counted(shared, 'held-out value')} of {quoted(config.split_by)}, "
+            "so knowing those subjects can pass for a leak."
+        ),
     )
 
 
@@ -65,9 +67,11 @@ def unheeded(
                 continue
             if _is_named_as_subjects(name) or any(_lies_within(codes, c) for c in nuisances):
                 return (
-                    f"Warning: {shared:,} held-out rows share their {quoted(name)} with training "
-                    "rows, so knowing a subject can pass for a leak. If it names subjects, give "
-                    f"--split-by {name if name.isidentifier() else quoted(name)}.",
+                    warning(
+                        f"{shared:,} held-out rows share their {quoted(name)} with training "
+                        "rows, so knowing a subject can pass for a leak. If it names subjects, "
+                        f"give {flag('split_by', name)}."
+                    ),
                 )
     return ()
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from chainer_acvae.core import AcvaeError, Config, listed, quoted
+from chainer_acvae.core import AcvaeError, Config, flag, listed, quoted
 from chainer_acvae.data.limits import MAX_CATEGORIES
 from chainer_acvae.data.prepare.extremes import End
 from chainer_acvae.data.readers.cells import Cells
@@ -104,32 +104,32 @@ def surveys_for(table: Table, config: Config) -> list[Survey]:
     """One for each column in use, with its role and the kind that the user asked for."""
     if config.nuisance is None:
         raise AcvaeError(
-            f"name the column to hide with --nuisance; {table.name} has {listed(table.columns)}"
-            + f". {table.doubt}" * bool(table.doubt)
+            f"name the column to hide with {flag('nuisance')}; {table.name} has "
+            f"{listed(table.columns)}. {table.doubt}".removesuffix(". ")
         )
     if config.target in config.nuisances:
         raise AcvaeError(f"{quoted(config.target)} cannot be both the nuisance and the target")
     if len(set(config.nuisances)) < len(config.nuisances):
-        raise AcvaeError(f"--nuisance names a column twice: {listed(config.nuisances)}")
+        raise AcvaeError(f"{flag('nuisance')} names a column twice: {listed(config.nuisances)}")
     roles = dict.fromkeys(config.nuisances, "nuisance")
     if config.target is not None:
         roles[config.target] = "target"
     for name, role in roles.items():
-        table.require([name], f" for --{role}")
-    ignored = {name for given in config.ignore for name in table.matching(given, "--ignore")}
+        table.require([name], f" for {flag(role)}")
+    ignored = {name for given in config.ignore for name in table.matching(given, flag("ignore"))}
     if both := [name for name in roles if name in config.ignore]:
         raise AcvaeError(f"{quoted(both[0])} is the {roles[both[0]]}, so it cannot be ignored")
     if config.split_by is not None:
-        table.require([config.split_by], " for --split-by")
+        table.require([config.split_by], f" for {flag('split_by')}")
         ignored.add(config.split_by)
     kinds: dict[str, str] = {}
     for given in config.kinds:
         pattern, _, kind = (part.strip() for part in given.rpartition("="))
         if not pattern or kind.lower() not in KINDS:
             raise AcvaeError(
-                f"--kind takes COLUMN=KIND, with one of {', '.join(KINDS)}, not {quoted(given)}"
+                f"{flag('kinds')} takes COLUMN=KIND ({', '.join(KINDS)}), not {quoted(given)}"
             )
-        kinds |= dict.fromkeys(table.matching(pattern, "--kind"), kind.lower())
+        kinds |= dict.fromkeys(table.matching(pattern, flag("kinds")), kind.lower())
     return [
         Survey(name, roles.get(name, "feature"), kinds.get(name), name in table.measured)
         for name in table.columns

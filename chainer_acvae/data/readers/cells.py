@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chainer_acvae.core import AcvaeError, quoted, suggestion
+from chainer_acvae.core import AcvaeError, flag, quoted, suggestion
 from chainer_acvae.data.limits import MAX_MAGNITUDE
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
@@ -149,11 +149,11 @@ class Cells:
         problem = "a category that training did not see"
         if label in lost:
             cause = "every row with it was dropped for a missing value"
-            return f"{problem}, as {cause}; train with --missing fill to keep such rows"
+            return f"{problem}, as {cause}; train with {flag('missing', 'fill')} to keep such rows"
         problem += f"; {suggestion(label, categories)}"
         if all(isinstance(spelling(known), float) for known in (label, *categories)):
-            option = quoted(f"{self.column}=gaussian")
-            problem += f". If these are counts or measurements, train with --kind {option}"
+            option = flag("kinds", {self.column: "gaussian"})
+            problem += f". If these are counts or measurements, train with {option}"
         return problem.replace("?. ", "? ")
 
     def are_codes(self) -> bool:

@@ -5,15 +5,10 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from chainer_acvae.core import AcvaeError, counted
+from chainer_acvae.core import AcvaeError, counted, flag
 from chainer_acvae.data.limits import check_size
 from chainer_acvae.data.readers.cells import MISSING, NUMBER
 from chainer_acvae.data.readers.text import Line
-
-NO_HEADER = (
-    "It seems to have no header: name its columns in order, as with --columns 'a,b,site', "
-    "or --columns 'x*,site' for many"
-)
 
 
 class Header(NamedTuple):
@@ -58,7 +53,10 @@ def find_header(
             f"{counted(len(cells), 'cell')} and the rows have {width}. Delete any title, "
             f"name every column, and put quotes round a cell that contains {separator!r}"
         )
-    doubt = NO_HEADER if _looks_like_a_row(first, regular) else ""
+    doubt = _looks_like_a_row(first, regular) * (
+        "It seems to have no header: name its columns in order, as with "
+        f"{flag('columns', 'a,b,site')}, or {flag('columns', 'x*,site')} for many"
+    )
     return Header((cells + [""] * width)[:width], first.number, body, notes, doubt)
 
 
@@ -69,7 +67,9 @@ def _named(path: Path, given: list[str], width: int) -> list[str]:
         filled = [f"{given[place][:-1]}{number}" for number in range(count)]
         given = [*given[:place], *filled, *given[place + 1 :]]
     if len(given) != width:
-        raise AcvaeError(f"--columns gives {counted(len(given), 'name')}, but {path} has {width:,}")
+        raise AcvaeError(
+            f"{flag('columns')} gives {counted(len(given), 'name')}, but {path} has {width:,}"
+        )
     return given
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from chainer_acvae.core import AcvaeError
+from chainer_acvae.core import AcvaeError, flag
 from chainer_acvae.data.limits import MAX_TEXT_BYTES
 
 LINE_BYTES = 2**21  # no row may be longer
@@ -36,7 +36,7 @@ class Text(NamedTuple):
     def undecodable(self) -> NotText:
         return NotText(
             f"{self.path} is not {self.encoding or 'UTF-8'} text: name its encoding, as with "
-            "--encoding 'cp1252' for Excel's CSV or --encoding 'utf-16' for its Unicode text"
+            f"{flag('encoding', 'cp1252')} for Excel's CSV, or utf-16 for its Unicode text"
         )
 
     def sample(self) -> str:
@@ -58,7 +58,7 @@ class Text(NamedTuple):
             raise self.undecodable()
         if self.codec != "utf-8-sig" and head.startswith(codecs.BOM_UTF8):
             raise AcvaeError(
-                f"{path} is marked as UTF-8, not {self.encoding}: give --encoding 'utf-8'"
+                f"{path} is marked as UTF-8, not {self.encoding}: give {flag('encoding', 'utf-8')}"
             )
         if len(head) < LINE_BYTES:
             return text
