@@ -14,7 +14,7 @@ from chainer_acvae.auditing.whole import Options, audit_rows, bounded
 from chainer_acvae.core import AcvaeError, Config, in_python, storage, warn_of
 from chainer_acvae.data import Dataset
 from chainer_acvae.data.prepare import tables
-from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of
+from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of, warn_of_order
 from chainer_acvae.data.readers.table import Table
 
 
@@ -51,6 +51,7 @@ def audit(
     held_out: Any = None,
     split_by: Any = None,
     kinds: dict[str, str] | None = None,
+    not_missing: dict[str, str] | None = None,
     seed: int = 0,
     quick: bool = False,
 ) -> dict[str, Any]:
@@ -62,12 +63,15 @@ def audit(
     adversaries.
     """
     rows = len(Arrays.of("codes", codes, {}).x)
+    others = {"target": target, "raw": raw, "held_out": held_out, "split_by": split_by}
+    warn_of_order(codes, {"nuisance": nuisance, **others})
     named = (
         dict(nuisance.items())
         if isinstance(nuisance, pd.DataFrame)
         else {_name(nuisance, "nuisance"): nuisance}
     )
     settings: Any = {"nuisance": list(map(str, named)), "kinds": kinds or ()}
+    settings["not_missing"] = not_missing or ()
     config = Config(**settings, data="memory", cond="partial", seed=seed)
     if target is not None:
         config = config.replace(target=_name(target, "target"))

@@ -2,9 +2,9 @@
 
 import argparse
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from chainer_acvae.cli.common import (
     READING_FORMS,
@@ -14,7 +14,7 @@ from chainer_acvae.cli.common import (
     add_run_arguments,
     seed,
 )
-from chainer_acvae.core import READING, AcvaeError, counted, flag
+from chainer_acvae.core import READING, AcvaeError, counted, flag, items, listed
 from chainer_acvae.inference.model import Model, load
 
 if TYPE_CHECKING:  # each command imports these itself: Arrow and pandas would delay the others
@@ -51,20 +51,28 @@ def add_row_flags(parser: argparse.ArgumentParser) -> None:
 
 def encode(arguments: argparse.Namespace) -> None:
     """Write a code for each row of a file, in order."""
-    _write(load(arguments.run, arguments.device), arguments, lambda z, encoding: {"z": z})
+    from chainer_acvae.data.output import joined
+
+    encoding = _opened(load(arguments.run, arguments.device), arguments)
+    _write(encoding, arguments, (joined(rows.kept, {"z": rows.z}) for rows in encoding))
 
 
 def predict(arguments: argparse.Namespace) -> None:
     """Write a supervised model's prediction for each row of a file."""
-    from chainer_acvae.inference import serving
+    from chainer_acvae.data.output import joined
+    from chainer_acvae.inference.serving import predictions
 
     model = load(arguments.run, arguments.device)
     model.require("predictor")
-    _write(model, arguments, lambda z, encoding: serving.predictions(model, z))
+    encoding = _opened(model, arguments)
+    _write(
+        encoding, arguments, (joined(rows.kept, predictions(model, rows.z)) for rows in encoding)
+    )
 
 
 def transfer_file(arguments: argparse.Namespace) -> None:
-    from chainer_acvae.inference import serving
+    from chainer_acvae.data.output import joined
+    from chainer_acvae.inference.transfer import Transfer
 
     model = load(arguments.run, arguments.device)
     if arguments.to is None:
@@ -74,27 +82,50 @@ def transfer_file(arguments: argparse.Namespace) -> None:
     to = arguments.to[-1]
     if model.schema.other_nuisances:
         to = dict(given.partition("=")[::2] for given in arguments.to)
-    swap = serving.Swap(model, to, 1, "--to")
-    _write(model, arguments, lambda z, encoding: swap.columns(z, encoding.source))
+    transfer = Transfer(model, to, 1, arguments.shift)
+    encoding = _opened(model, arguments, arguments.shift)
+    renamed: dict[str, str] = {}
+
+    def parts() -> "Iterator[Part]":
+        for rows, result in transfer.parts(encoding):
+            renamed.update({name: f"original_{name}" for name in rows.kept if name in result})
+            unchanged = {name: values for name, values in rows.kept.items() if name not in renamed}
+            originals = {new: rows.kept[name] for name, new in renamed.items()}
+            yield joined(joined(unchanged, originals), result)
+
+    _write(encoding, arguments, parts())
+    if renamed:
+        print(f"Kept {listed([f'{old} as {new}' for old, new in renamed.items()])}.")
+    for note in transfer.notes():
+        print(note, file=sys.stderr)
 
 
-def _write(
-    model: Model, arguments: argparse.Namespace, result: "Callable[[Any, Encoding], Part]"
-) -> None:
+def _opened(model: Model, arguments: argparse.Namespace, needs_s: bool = False) -> "Encoding":
     from chainer_acvae.data import output
     from chainer_acvae.data.readers import files
-    from chainer_acvae.inference import serving
+    from chainer_acvae.inference.serving import Encoding
 
-    config, out = model.config, arguments.out
-    output.check_destination(out, [arguments.file, arguments.run, config.data, config.test_data])
     given = {name: value for name in READING if (value := getattr(arguments, name))}
-    reading = config.replace(**given)
-    source = files.open_file(arguments.file, reading)
-    options = arguments.mean, arguments.seed, arguments.keep, reading.na_values, arguments.noise
-    encoding = serving.Encoding(model, source, *options)
-    output.write(out, (output.joined(kept, result(z, encoding)) for z, kept in encoding))
+    reading, schema = model.config.replace(**given), model.schema
+    inputs = [arguments.file, arguments.run, *model.config.files, reading.samples]
+    output.check_destination(arguments.out, inputs)
+    # The sample sheet of the training file is opened only for what this file lacks.
+    wanted = [name for name in items(arguments.keep) if "*" not in name]
+    wanted += [column.name for column in schema.nuisances if needs_s or model.encoding_takes_s]
+    features = [column.name for column in schema.features]
+    source = files.open_file(
+        arguments.file, reading, None if arguments.samples else wanted, features
+    )
+    options = arguments.mean, arguments.seed, arguments.keep, reading, arguments.noise
+    return Encoding(model, source, *options)
+
+
+def _write(encoding: "Encoding", arguments: argparse.Namespace, parts: "Iterator[Part]") -> None:
+    from chainer_acvae.data import output
+
+    output.write(arguments.out, parts)
     for note in encoding.notes():
         print(note, file=sys.stderr)
-    if arguments.mean and model.has_noise:
+    if arguments.mean and encoding.model.has_noise:
         print(MEAN_WARNING, file=sys.stderr)
-    print(f"Wrote {counted(encoding.rows, 'row')} to {out}")
+    print(f"Wrote {counted(encoding.rows, 'row')} to {arguments.out}")

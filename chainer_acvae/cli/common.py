@@ -9,11 +9,17 @@ READING_HELP = {
     "na_values": "further values that stand for a missing one: --na-values=-9999,refused",
     "encoding": "of a text file that is not UTF-8, such as cp1252 or utf-16",
     "columns": "names for a text file with no header: a,b,site; one such as 'x*' fills the rest",
+    "not_missing": "text that is a label in this column, not a missing value: region=NA",
+    "samples": "a sample sheet with the nuisance or target, joined to the features by identifier",
+    "samples_in_columns": "the table has a column for each sample, and a row for each feature",
 }
 READING_FORMS: dict[str, dict[str, Any]] = {
     "na_values": {"action": "append", "metavar": "VALUES"},
     "encoding": {"metavar": "NAME"},
     "columns": {"action": "append", "metavar": "NAMES"},
+    "not_missing": {"action": "append", "metavar": "COLUMN=TEXT"},
+    "samples": {"metavar": "FILE"},
+    "samples_in_columns": {"action": "store_true", "default": None},
 }
 
 

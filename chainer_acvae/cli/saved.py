@@ -36,6 +36,8 @@ def add_commands(commands: Commands) -> None:
     )
     swapped = "the nuisance value to give FILE's rows; with several, COLUMN=VALUE for each"
     parser.add_argument("--to", action="append", metavar="VALUE", help=swapped)
+    shifted = "our addition: add only the decoded change to each row; keeps more, and hides less"
+    parser.add_argument("--shift", action="store_true", help=shifted)
     apply.add_row_flags(parser)
 
 
@@ -67,8 +69,8 @@ def transfer(arguments: argparse.Namespace) -> None:
     """Decode a file's rows under another nuisance value; with no file, draw Wang Fig. 3."""
     if arguments.file:
         return apply.transfer_file(arguments)
-    if arguments.to is not None or arguments.keep or arguments.mean:
-        raise AcvaeError("--to, --keep and --mean need a FILE: acvae transfer RUN FILE --to VALUE")
+    if arguments.to is not None or arguments.keep or arguments.mean or arguments.shift:
+        raise AcvaeError("--to, --keep, --mean and --shift need a FILE: acvae transfer RUN FILE")
 
     from chainer_acvae.figures import run, save
 

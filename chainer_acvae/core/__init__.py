@@ -3,6 +3,7 @@
 from chainer_acvae.core.compat import F, L, chainer
 from chainer_acvae.core.config import (
     CHOICES,
+    LATER_READING,
     LISTS,
     READING,
     SETTINGS,

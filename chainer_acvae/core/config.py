@@ -30,8 +30,10 @@ RANGES = {
     "threads": (1, 1_024),
 }
 WEIGHTS = ("lambda_", "gamma", "beta", "alpha")
-LISTS = ("ignore", "kinds", "na_values", "columns", "other_nuisances")
-READING = ("na_values", "encoding", "columns")  # how a file is read, for training and afterwards
+LISTS = ("ignore", "kinds", "na_values", "columns", "other_nuisances", "not_missing")
+# How a file is read, for training and afterwards. The later ones need format version 4.
+LATER_READING = ("not_missing", "samples", "samples_in_columns")
+READING = ("na_values", "encoding", "columns", *LATER_READING)
 # A run stays the same run when these change.
 ADJUSTABLE = ("epochs", "device", "threads", "engine")
 
@@ -65,6 +67,9 @@ class Config:
     na_values: tuple[str, ...] = ()  # further spellings of a missing value
     encoding: str | None = None  # of a text file; None is UTF-8
     columns: tuple[str, ...] = ()  # their names, for a text file with no header
+    not_missing: tuple[str, ...] = ()  # "COLUMN=TEXT", where text such as NA is a label
+    samples: str | None = None  # a sample sheet, to join to the features
+    samples_in_columns: bool = False
     split_by: str | None = None  # a column whose groups are held out whole
     validation: bool = False  # measure on rows held out of training, not on the test set
 
@@ -88,7 +93,13 @@ class Config:
     @property
     def format_version(self) -> int:
         """Of its files. Releases that know only version 1 would misread these settings."""
+        if any(getattr(self, name) for name in LATER_READING):
+            return 4
         return 2 if self.other_nuisances or self.split_by else 1
+
+    @property
+    def files(self) -> list[str]:
+        return list(filter(None, [self.data, self.test_data, self.samples]))
 
     @property
     def arithmetic(self) -> str:
@@ -107,7 +118,8 @@ class Config:
         """The same run, after its own files have moved to where `other` has them."""
         if self.data in SHIPPED_DATA or other.data in SHIPPED_DATA:
             return self
-        return self.replace(data=other.data, test_data=self.test_data and other.test_data)
+        test_data, samples = self.test_data and other.test_data, self.samples and other.samples
+        return self.replace(data=other.data, test_data=test_data, samples=samples)
 
     def to_json(self) -> dict[str, Any]:
         return {name.rstrip("_"): value for name, value in dataclasses.asdict(self).items()}
@@ -148,14 +160,14 @@ def _checked(name: str, value: Any) -> Any:
     if name == "device":
         require(value in ("auto", "cpu") or str(value).isdecimal(), "auto, cpu or a GPU's number")
         return str(value)
-    if name == "validation":
+    if name in ("validation", "samples_in_columns"):
         require(isinstance(value, bool), "true or false")
         return value
     if name == "encoding":
         require(isinstance(value, str) and _is_encoding(value), "a name such as cp1252 or utf-16")
         return value
     if name in LISTS:
-        if isinstance(value, Mapping) and name == "kinds":
+        if isinstance(value, Mapping) and name in ("kinds", "not_missing"):
             value = [f"{column}={kind}" for column, kind in value.items()]
         value = [value] if isinstance(value, str) or is_number else value
         is_list = isinstance(value, list | tuple)
@@ -166,7 +178,7 @@ def _checked(name: str, value: Any) -> Any:
     if name == "data" and hasattr(value, "shape"):
         raise AcvaeError("data must be a file's name; for rows in memory, use InvariantEncoder")
     require(isinstance(value, str | os.PathLike), "text")
-    if name == "test_data" or (name == "data" and value not in SHIPPED_DATA):
+    if name in ("test_data", "samples") or (name == "data" and value not in SHIPPED_DATA):
         require(value != "", "a file's name")
         return os.path.abspath(os.path.expanduser(value))  # runs are reopened from elsewhere
     return os.fspath(value)

@@ -17,7 +17,7 @@ import numpy as np
 from chainer_acvae import interrupts
 from chainer_acvae.core.errors import AcvaeError, refusing
 
-FORMAT_VERSION, LATEST_VERSION = 1, 2  # a file gets the lowest that can describe it
+FORMAT_VERSION, LATEST_VERSION = 1, 4  # a file gets the lowest that can describe it
 # Of a model alone, whose map earlier releases would overlook; and one with later kinds of step.
 ALIGNED_VERSION, LATEST_MODEL_VERSION = 3, 4
 PARTIAL = ".partial"

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from chainer_acvae.core import SHIPPED_DATA, AcvaeError, Config, flag
+from chainer_acvae.core import LATER_READING, SHIPPED_DATA, AcvaeError, Config, flag
 from chainer_acvae.data.prepare import images
+from chainer_acvae.data.readers import out_of_scope
 from chainer_acvae.data.schema import Column, Dataset, Schema, Split
 
 __all__ = ["Column", "Dataset", "Schema", "Split", "load", "with_test_rows"]
@@ -19,9 +20,15 @@ Progress = Callable[[str, int, int], object]  # a file, the pass over it, and th
 def load(config: Config, progress: Progress | None = None) -> Dataset:
     if config.data in SHIPPED_DATA and config.test_data:
         raise AcvaeError(f"{config.data} has its own test set, so it takes no {flag('test_data')}")
+    is_folder = config.data not in SHIPPED_DATA and Path(config.data).is_dir()
+    if is_folder:
+        out_of_scope.refuse(Path(config.data))
+    for name in LATER_READING if is_folder or config.data in SHIPPED_DATA else ():
+        if getattr(config, name):
+            raise AcvaeError(f"{flag(name)} is for a table in a file, unlike {config.data}")
     if config.data == "mnist":
         return images.load(SHIPPED / "mnist", config)
-    if config.data not in SHIPPED_DATA and Path(config.data).is_dir():
+    if is_folder:
         return images.load(Path(config.data), config)
 
     # Arrow and pandas would delay MNIST's first step.
@@ -31,18 +38,32 @@ def load(config: Config, progress: Progress | None = None) -> Dataset:
     if config.data in SHIPPED_DATA:
         return own.load(*{"adult": shipped.adult, "german": shipped.german}[config.data](config))
     data = _watched(files.open_file(Path(config.data), config), progress)
-    test = config.test_data and _watched(files.open_file(Path(config.test_data), config), progress)
-    return own.load(data, test or None, config)
+    test = (
+        files.open_file(Path(config.test_data), config, _roles(config))
+        if config.test_data
+        else None
+    )
+    return own.load(data, _watched(test, progress), config)
 
 
-def with_test_rows(dataset: Dataset, path: Path, config: Config) -> Dataset:
+def with_test_rows(dataset: Dataset, path: Path, config: Config, has_own_sheet: bool) -> Dataset:
     """With a file's rows in place of the held-out ones."""
     from chainer_acvae.data.prepare import later
     from chainer_acvae.data.readers import files
 
     if not path.exists():
         raise AcvaeError(f"there is no file {path}")
-    return later.with_test_rows(dataset, files.open_file(path, config), config)
+    features = [column.name for column in dataset.schema.features]
+    source = files.open_file(
+        path, config, None if has_own_sheet else _roles(config, target=False), features
+    )
+    return later.with_test_rows(dataset, source, config)
+
+
+def _roles(config: Config, target: bool = True) -> list[str]:
+    return list(
+        filter(None, [*config.nuisances, config.target if target else None, config.split_by])
+    )
 
 
 def _watched(source: Any, progress: Progress | None) -> Any:

@@ -43,7 +43,9 @@ def audit_fresh_rows(
 ) -> dict[str, Any]:
     """As `audit_run`, on the rows of a file. It is read as in training, but for `reading`."""
     model, dataset = open_run(path, device)
-    dataset = data.with_test_rows(dataset, file, model.config.replace(**reading))
+    dataset = data.with_test_rows(
+        dataset, file, model.config.replace(**reading), "samples" in reading
+    )
     if dataset.new_groups and model.encoding_takes_s:
         name, labels = next(iter(dataset.new_groups.items()))
         raise AcvaeError(

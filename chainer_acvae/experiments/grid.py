@@ -75,7 +75,7 @@ def _job(options: dict[str, Any], folder: Path) -> Job:
     audit = options.pop("audit", False)
     if not isinstance(audit, bool):
         raise AcvaeError(f"audit must be true or false, not {audit!r}")
-    for name in ("data", "test_data"):
+    for name in ("data", "test_data", "samples"):
         if isinstance(options.get(name), str) and options[name] not in SHIPPED_DATA:
             options[name] = folder / options[name]
     # One thread whatever the machine, so that the bits do not depend on the scheduling.

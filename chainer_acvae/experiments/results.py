@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from chainer_acvae import methods
-from chainer_acvae.core import READING, SETTINGS, AcvaeError, Config, refusing, storage
+from chainer_acvae.core import LATER_READING, SETTINGS, AcvaeError, Config, refusing, storage
 from chainer_acvae.training.folder import RunFolder, run_name
 from chainer_acvae.training.metrics import METRICS
 
@@ -25,14 +25,14 @@ AUDIT = (
 ENVIRONMENT = ("chainer_acvae", "python", "chainer", "numpy", "blas", "blas_kernel", "cpu", "gpu")
 SCORES = sorted(METRICS, key=lambda name: name.startswith("prediction"))  # in the released order
 LATER = ("simd", "arithmetic", "data_sha256")  # optional, and last, so that no column moves
-LATER_SETTINGS = (*READING, "other_nuisances", "split_by")
+LATER_SETTINGS = ("na_values", "encoding", "columns", "other_nuisances", "split_by")
 # How many strict adversaries the audit had; six if a row does not say. And a new probe's score.
 LATER_FIGURES = ("adversaries", "kept_accuracy", "kept_r2")
 LABELS = ("weights_sha256", *ENVIRONMENT, *LATER)
 COLUMNS = (
-    *(name for name in SETTINGS if name not in LATER_SETTINGS),
+    *(name for name in SETTINGS if name not in LATER_SETTINGS + LATER_READING),
     *(*SCORES, *AUDIT, "weights_sha256", *ENVIRONMENT, "format_version", *LATER),
-    *(*LATER_SETTINGS, *LATER_FIGURES),
+    *(*LATER_SETTINGS, *LATER_FIGURES, *LATER_READING),
 )
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -103,8 +103,8 @@ def _from_row(path: Path, row: dict[str, str]) -> Result:
 
     def setting(column: str) -> Any:
         is_text = column != "threads" and isinstance(getattr(Config, SETTINGS[column]), str | None)
-        cell = cells[column]
-        return cell if is_text else json.loads(cell.lower() if column == "validation" else cell)
+        cell, is_switch = cells[column], column in ("validation", "samples_in_columns")
+        return cell if is_text else json.loads(cell.lower() if is_switch else cell)
 
     return Result(
         Config.from_json({column: setting(column) for column in SETTINGS if column in cells}),

@@ -35,7 +35,7 @@ def refuse_changed_data(jobs: Sequence[Job], out: Path) -> None:
         except AcvaeError:
             continue  # the run itself will name any damage
         if trained_on != digest(Config(**{name: getattr(config, name) for name in DATA_SETTINGS})):
-            files = " or ".join(filter(None, [config.data, config.test_data]))
+            files = " or ".join(config.files)
             raise AcvaeError(
                 f"{files} has changed since {folder.path} was trained on it: "
                 "restore the data, or choose another --out"

@@ -183,7 +183,7 @@ class Tuner:
 
 
 def _changed(config: Config) -> AcvaeError:
-    files = " or ".join(filter(None, [config.data, config.test_data]))
+    files = " or ".join(config.files)
     return AcvaeError(f"{files} changed during the search: restore it, and run the command again")
 
 

@@ -23,11 +23,12 @@ class Model(Fitted):
     __module__ = "chainer_acvae"  # pickles name the public API alone
 
     def save(self, path: str | Path) -> None:
-        version = _aligned_version(self) or self.config.format_version
+        version = max(_aligned_version(self) or 1, self.config.format_version)
         storage.write_archive(Path(path), "model", *_contents(self), version)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"version": _aligned_version(self) or PICKLE_VERSION, "contents": _contents(self)}
+        version = max(_aligned_version(self) or PICKLE_VERSION, self.config.format_version)
+        return {"version": version, "contents": _contents(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "version" in state:
@@ -72,13 +73,17 @@ class Model(Fitted):
         mean: bool = False,
         seed: int = 0,
         noise: str = "batch",
+        shift: bool = False,
     ) -> Any:
-        """The rows as they would be under the nuisance value `to`, in the form of `x`."""
-        from chainer_acvae.inference import serving
+        """The rows as they would be under the nuisance value `to`, in the form of `x`.
 
-        arrays = serving.arrays_of(self, x, s)
-        swap = serving.Swap(self, to, len(arrays.x), "to")
-        return swap.like(serving.all_codes(self, arrays, mean, seed, noise), arrays)
+        `shift`, our addition, adds only the decoded change to each row, so it needs the row's own
+        nuisance. That keeps more of `x`, and hides less.
+        """
+        from chainer_acvae.inference import serving, transfer
+
+        encoding = serving.Encoding(self, serving.arrays_of(self, x, s), mean, seed, noise=noise)
+        return transfer.transferred(encoding, to, shift)
 
     @in_python()
     def predict(

@@ -1,20 +1,33 @@
 """Runs a trained model over a user's rows, a chunk at a time, in the user's own units."""
 
+import contextlib
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import scipy.special
 
-from chainer_acvae.core import AcvaeError, Notice, counted, flag, items, listed, warn_of, warning
+from chainer_acvae.core import (
+    AcvaeError,
+    Config,
+    Notice,
+    counted,
+    flag,
+    items,
+    listed,
+    quoted,
+    warn_of,
+    warning,
+)
 from chainer_acvae.data.prepare import convert, later, notes
 from chainer_acvae.data.prepare.extremes import Strays
-from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of
-from chainer_acvae.data.readers.table import Table, column_names
+from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of, warn_of_order
+from chainer_acvae.data.readers.cells import Cells
+from chainer_acvae.data.readers.table import Table
 from chainer_acvae.inference import noise as noises
 from chainer_acvae.inference.fitted import Fitted
 
@@ -22,6 +35,15 @@ NO_FRESH_NOISE = warning(
     "without fresh noise an aligned model gives equal rows of a group one point, which "
     "no other group has. Where the inputs take few values, that gives the group away."
 )
+
+
+class Encoded(NamedTuple):
+    """A chunk of rows."""
+
+    z: np.ndarray
+    x: np.ndarray  # in the stored form
+    cells: Mapping[str, Cells]  # as given: the features, the kept columns and any nuisances
+    kept: dict[str, pa.Array]
 
 
 class Encoding:
@@ -34,7 +56,7 @@ class Encoding:
         mean: bool,
         seed: int,
         keep: Sequence[str] = (),
-        na_values: Sequence[str] | None = None,
+        reading: Config | None = None,
         noise: str = "batch",
     ) -> None:
         if noise not in noises.KINDS:
@@ -47,28 +69,41 @@ class Encoding:
         self._filled: Counter[str] = Counter()
         self._strays, self._lost = Strays(model.schema.stored_features), set[str]()
         self._pixels, table = later.opened(model.schema, source, model.config.dtype)
-        absent = items(model.config.na_values if na_values is None else na_values)
-        self.table = dataclasses.replace(table, absent=tuple(absent))
+        self.table = later.unescaped(table, items(keep)).read_as(reading or model.config)
+        self._words: dict[str, list[str]] = {}
+        self._groups = {c.name: c for c in model.schema.nuisances if c.name in self.table.columns}
+        self._new: dict[str, dict[str, int]] = {
+            n: {} for n, c in self._groups.items() if c.categories
+        }
         self._nuisance = model.schema.stored_nuisances if model.encoding_takes_s else []
         self.table.require(column.name for column in model.schema.features)
-        for name in (c.name for c in self._nuisance if c.name not in self.table.columns):
-            needs = f"{model.why_encoding_takes_s} also needs the nuisance"
+        if self._nuisance:
+            self.require_nuisances(model.why_encoding_takes_s)
+        self._keep = [name for given in keep for name in self.table.matching(given, "--keep")]
+
+    def require_nuisances(self, why: str) -> None:
+        needs, source = f"{why} also needs the nuisance", self.source
+        for name in (c.name for c in self.model.schema.nuisances if c.name not in self._groups):
             if isinstance(source, Arrays) and (flaw := source.flaws.get(name)):
                 raise AcvaeError(f"{needs}: {flaw}")
             if isinstance(source, Arrays) and not isinstance(source.x, pd.DataFrame):
                 raise AcvaeError(f"{needs}, as s")
             self.table.require([name], preface=f"{needs}: ")
-        self._keep = [name for given in keep for name in self.table.matching(given, "--keep")]
 
-    def __iter__(self) -> Iterator[tuple[np.ndarray, dict[str, pa.Array]]]:
+    def __iter__(self) -> Iterator[Encoded]:
         features, dtype = self.model.schema.stored_features, self.model.config.dtype
         columns = [*features, *self._nuisance]
         noise: Any = None
-        names = [column.name for column in columns] + self._keep
-        verbatim = frozenset([*self._keep, *(c.name for c in columns if c.categories)])
+        names = [*(column.name for column in columns), *self._keep, *self._groups]
+        verbatim = frozenset([*self._keep, *self._new, *(c.name for c in columns if c.categories)])
         table = dataclasses.replace(self.table, verbatim=verbatim)
         for chunk in table.chunks(names or table.columns):
             kept = {name: chunk[name].as_given() for name in self._keep}
+            as_given = dict(chunk)
+            self._find_new_groups(chunk)
+            for name in (c.name for c in columns if c.categories and chunk[c.name].missing.any()):
+                if words := chunk[name].missing_words():
+                    self._words[name] = words
             for column in (column for column in features if column.lost):
                 given, chunk[column.name] = (
                     chunk[column.name],
@@ -92,7 +127,33 @@ class Encoding:
                 noise = noises.ForRows(x, s, self._seed)
             self.rows += size
             self._blank_rows = int(numbers[-1] - first_number) + 1 - self.rows
-            yield self.model.drawn_codes(x, s, noise), kept
+            yield Encoded(self.model.drawn_codes(x, s, noise), x, as_given, kept)
+
+    def _find_new_groups(self, chunk: Mapping[str, Cells]) -> None:
+        for name, new in self._new.items():
+            column, cells = self._groups[name], chunk[name]
+            with contextlib.suppress(AcvaeError):  # conversion says so, if it needs the column
+                numbers = cells.category_numbers(column.categories, new=new)
+            if self._nuisance and new and next(iter(new)) not in column.lost:
+                raise cells.error(
+                    (numbers >= len(column.categories)).argmax(),
+                    f"which is new: training saw {listed(column.categories)}, and no audit covered "
+                    f"it. {self.model.why_encoding_takes_s.capitalize()} serves only those groups: "
+                    f"train again with its rows, or with {flag('cond', 'partial')} and no map",
+                )
+
+    def _new_groups(self) -> Iterator[str]:
+        config = self.model.config
+        unless = " unless it was among the held-out rows" * bool(
+            config.split_by or config.test_data
+        )
+        for name, new in self._new.items():
+            if new:
+                yield warning(
+                    f"{quoted(name)} has {counted(len(new), 'new value')}, which training did not "
+                    f"see: {listed(list(new))}. No audit covered a new group{unless}, and its "
+                    "codes may give it away. Check with: acvae audit RUN --test-data FILE"
+                )
 
     def notes(self) -> list[str]:
         """What the user must be told, once the rows have been read."""
@@ -105,12 +166,14 @@ class Encoding:
             told.append(f"Took some labels of {listed(sorted(self._lost))}, {cause}, as missing.")
         if self.model.maps_by_group and (self._seed is None or self._by_row):
             told.append(NO_FRESH_NOISE)
-        told += self._strays.notes()
-        return told + ([notes.filled(self._filled)] if self._filled else [])
+        told += [*self._strays.notes(), *self._new_groups()]
+        told += [notes.filled(self._filled)] if self._filled else []
+        return [*told, *notes.missing_words(self._words)]
 
 
 def arrays_of(model: Fitted, x: Any, s: Any) -> Arrays:
     """What a caller in Python gave."""
+    warn_of_order(x, s if isinstance(s, Mapping) else {"s": s})
     return Arrays.of("x", x, {} if s is None else by_nuisance(model, s, "s"))
 
 
@@ -126,7 +189,7 @@ def by_nuisance(model: Fitted, values: Any, argument: str) -> dict[str, Any]:
 
 def all_codes(model: Fitted, source: Arrays, mean: bool, seed: int, noise: str) -> np.ndarray:
     encoding = Encoding(model, source, mean, seed, noise=noise)
-    codes = np.concatenate([z for z, _ in encoding])
+    codes = np.concatenate([rows.z for rows in encoding])
     warn_of(map(Notice, encoding.notes()))
     return codes
 
@@ -148,7 +211,7 @@ def stored_nuisance(model: Fitted, values: Any, rows: int, argument: str) -> np.
         raise AcvaeError(f"{argument} needs a value of {absent[0]!r} too")
     table = table_of(argument, [(name, as_vector(argument, given[name], rows)) for name in names])
     parts = []
-    for chunk in table.chunks(names):
+    for chunk in table.read_as(model.config.replace(na_values=())).chunks(names):
         if gaps := [name for name in names if chunk[name].missing.any()]:
             raise AcvaeError(f"{argument} needs a value of {gaps[0]!r}, and one is missing")
         parts.append(convert.stored_rows(columns, chunk, model.config.dtype))
@@ -157,6 +220,7 @@ def stored_nuisance(model: Fitted, values: Any, rows: int, argument: str) -> np.
 
 def decoded(model: Fitted, z: Any, s: Any) -> np.ndarray | pd.DataFrame:
     codes = checked_codes(model, z)
+    warn_of_order(z, {"s": s})
     nuisance = None if s is None else stored_nuisance(model, s, len(codes), "s")
     x = model.reconstructions(codes, nuisance)
     if model.schema.image_shape:
@@ -169,48 +233,6 @@ def feature_columns(model: Fitted, x: np.ndarray) -> dict[str, np.ndarray]:
     stored = zip(model.schema.stored_features, x.T, strict=True)
     columns = {column.name: convert.restored(column, values) for column, values in stored}
     return {column.name: columns[column.name] for column in model.schema.features}
-
-
-class Swap:
-    """Decodes under the nuisance `to`: one value, or one for each of `rows`."""
-
-    def __init__(self, model: Fitted, to: Any, rows: int, argument: str) -> None:
-        model.require("decoder")
-        if not model.decoding_takes_s:
-            raise AcvaeError(f"this decoder ({flag('cond', 'basic')}) is not given the nuisance")
-        self._model, self._s = model, stored_nuisance(model, to, rows, argument)
-        given = by_nuisance(model, to, argument)
-        self._shown = {  # a number as it was given: the stored value is rounded
-            column.name: convert.restored(column, values)
-            if column.categories
-            else as_vector(argument, given[column.name], rows).to_numpy("float64")
-            for column, values in zip(model.schema.stored_nuisances, self._s.T, strict=True)
-        }
-
-    def columns(self, z: np.ndarray, source: Table | Arrays) -> dict[str, np.ndarray]:
-        """In the source's form: a table's features and nuisance in its order, or arrays x and s."""
-        model, schema = self._model, self._model.schema
-        x = model.reconstructions(z, np.broadcast_to(self._s, (len(z), len(self._shown))).copy())
-        s = {name: np.broadcast_to(values, len(z)) for name, values in self._shown.items()}
-        if isinstance(source, Table):
-            order = source.columns
-        elif isinstance(source.x, pd.DataFrame) and not schema.image_shape:
-            order = column_names(source.x.columns)
-        else:
-            if not schema.image_shape:
-                x = np.column_stack(list(feature_columns(model, x).values()))
-            elif source.white == 255:
-                x = np.rint(255 * x).astype(np.uint8)
-            vectors = s if schema.other_nuisances else {"s": s[schema.nuisance.name]}
-            return {"x": x.reshape(len(z), *source.x.shape[1:]), **vectors}
-        columns = feature_columns(model, x) | s
-        return {name: columns[name] for name in order if name in columns}
-
-    def like(self, z: np.ndarray, source: Arrays) -> np.ndarray | pd.DataFrame:
-        columns = self.columns(z, source)
-        if isinstance(source.x, pd.DataFrame) and not self._model.schema.image_shape:
-            return pd.DataFrame(columns, source.x.index)
-        return columns["x"]
 
 
 def predictions(model: Fitted, z: np.ndarray) -> dict[str, np.ndarray]:

@@ -105,7 +105,7 @@ def _restore(folder: RunFolder, training: Training, now: Manifest, observer: Obs
     same_run = before.config.with_data_of(now.config)
     if before.data_sha256 != now.data_sha256:
         if same_run != before.config:
-            files = " and ".join(filter(None, [same_run.data, same_run.test_data]))
+            files = " and ".join(same_run.files)
             raise AcvaeError(f"{folder.path} holds another run: its data are not those in {files}")
         raise AcvaeError(f"the data have changed since the run in {folder.path} began")
     folder.restore(training, now.data_sha256)

@@ -20,7 +20,7 @@ def open_run(path: str | Path, device: str = "cpu") -> tuple[Model, Dataset]:
     records = (file for name in RECORDS if (file := Path(path, name)).is_file())
     trained_on = next((storage.read_json(file).get("data_sha256") for file in records), None)
     if dataset.schema != model.schema or (trained_on and trained_on != dataset.sha256()):
-        files = " or ".join(filter(None, [model.config.data, model.config.test_data]))
+        files = " or ".join(model.config.files)
         raise AcvaeError(f"{files} has changed since this model was trained on it")
     return model, dataset
 

@@ -1,5 +1,6 @@
 """What the estimators share: reading X as a table, and transforming it."""
 
+import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +12,10 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from chainer_acvae.core import AcvaeError, Config, Notice, in_python, warn_of
+from chainer_acvae.core import AcvaeError, Config, Notice, in_python, warn_of, warning
 from chainer_acvae.data import Dataset
 from chainer_acvae.data.prepare import own
-from chainer_acvae.data.readers.arrays import Arrays
+from chainer_acvae.data.readers.arrays import Arrays, warn_of_order
 from chainer_acvae.inference import serving
 from chainer_acvae.inference.model import Model
 from chainer_acvae.transformer.nuisances import NUISANCE, by_name, column_of, nuisances_of, without
@@ -34,6 +35,7 @@ class Encoder(TransformerMixin, BaseEstimator):
     kinds: Mapping[str, str] | None = None
     missing: str = "drop"
     na_values: Sequence[str | float] | None = None
+    not_missing: Mapping[str, str] | None = None
     nuisance: Any = None
     mean: bool = False
     noise: str = "batch"
@@ -50,6 +52,7 @@ class Encoder(TransformerMixin, BaseEstimator):
     @in_python(NAMES)
     def fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
         whole = Arrays.of("X", X, {})
+        warn_of_order(X, {NUISANCE: sensitive_features, "y": y})
         names = list(whole.x.columns) if isinstance(whole.x, pd.DataFrame) else []
         vectors, columns = nuisances_of(whole.x, sensitive_features, self.nuisance)
         in_x = len(columns) == len(vectors)
@@ -60,9 +63,10 @@ class Encoder(TransformerMixin, BaseEstimator):
         if self._takes(y):
             vectors[TARGET], settings["target"] = y, TARGET
         ours = {column: name for name, column in columns.items()}
-        kinds = {ours.get(key, key): kind for key, kind in (self.kinds or {}).items()}
-        if "y" not in names and (kind := kinds.pop("y", None)) and TARGET in vectors:
-            kinds[TARGET] = kind
+        ours |= {} if "y" in names else {"y": TARGET}
+        for setting in ("kinds", "not_missing"):
+            given = {ours.get(key, key): v for key, v in (getattr(self, setting) or {}).items()}
+            settings[setting] = {k: v for k, v in given.items() if k != TARGET or k in vectors}
         features = Arrays.of("X", without(whole.x, columns.values()), vectors)
         notes: list[str] = []
 
@@ -73,7 +77,7 @@ class Encoder(TransformerMixin, BaseEstimator):
                 warn_of(dataset.notes)
             return dataset
 
-        self.model_, told = self._train(settings | {"kinds": kinds}, load, in_x)
+        self.model_, told = self._train(settings, load, in_x)
         warn_of(told)
         self.nuisance_columns_ = columns
         self.notes_ = tuple(map(str, notes + [n for n in told if not isinstance(n, Notice)]))
@@ -88,30 +92,48 @@ class Encoder(TransformerMixin, BaseEstimator):
         """Aligned or with cond="full", it needs the nuisance: in X, or as `sensitive_features`."""
         check_is_fitted(self)
         X = X.to_pandas() if hasattr(X, "to_pandas") else X
+        warn_of_order(X, {NUISANCE: sensitive_features})
         if isinstance(X, pd.DataFrame) and not hasattr(self, "feature_names_in_"):
             X = X.to_numpy()
         model, x = self.model_, Arrays.of("X", X, {}).x
         columns = getattr(self, "nuisance_columns_", {})  # which released pickles lack
         if isinstance(x, pd.DataFrame):
             columns = {name: column for name, column in columns.items() if column in x.columns}
-        elif x.shape[1] != self.n_features_in_:  # an array of the features alone
+        elif math.prod(x.shape[1:]) != self.n_features_in_:
+            self._check_features_alone(x.shape[1], columns, sensitive_features is not None)
             columns = {}
         elif hasattr(self, "feature_names_in_"):
             x = pd.DataFrame(x, columns=self.feature_names_in_)
-        vectors = {}
-        if model.encoding_takes_s:
-            vectors = {name: column_of(x, column) for name, column in columns.items()}
-            if sensitive_features is not None:
-                known = [column.name for column in model.schema.nuisances]
-                vectors = by_name(sensitive_features, known)
-            if not vectors and model.schema.nuisance.name not in getattr(x, "columns", ()):
-                raise AcvaeError(
-                    f"{model.why_encoding_takes_s} also needs the nuisance: pass "
-                    "sensitive_features or, for Pipeline.predict and cross-validation, keep it in "
-                    "X and set nuisance"
-                )
+        # A model that does not read the nuisance still says when a group is new.
+        vectors = {name: column_of(x, column) for name, column in columns.items()}
+        known = [column.name for column in model.schema.nuisances]
+        if sensitive_features is not None and (
+            model.encoding_takes_s or np.shape(sensitive_features)[:1] == (len(x),)
+        ):
+            vectors = by_name(sensitive_features, known)
+        if model.encoding_takes_s and not vectors and known[0] not in getattr(x, "columns", ()):
+            raise AcvaeError(
+                f"{model.why_encoding_takes_s} also needs the nuisance: pass sensitive_features "
+                "or, for Pipeline.predict and cross-validation, keep it in X and set nuisance"
+            )
         arrays = Arrays.of("X", without(x, columns.values()), vectors)
         return serving.all_codes(model, arrays, self.mean, model.config.seed, self.noise)
+
+    def _check_features_alone(self, width: int, nuisances: dict[str, Any], beside: bool) -> None:
+        """An array may leave out the nuisances, but nothing shows which columns it has left out."""
+        fitted, names = self.n_features_in_, list(getattr(self, "feature_names_in_", ()))
+        places = [names.index(column) if names else column for column in nuisances.values()]
+        problem = (
+            f"X has {width} features, but {type(self).__name__} is expecting {fitted} features "
+            "as input"
+        )
+        if width != fitted - len(places):
+            raise AcvaeError(problem)
+        if min(places) >= width:  # they came last, so no feature has moved
+            return
+        if not beside:
+            raise AcvaeError(f"{problem}. To leave out the nuisance, pass it as {NUISANCE}")
+        warn_of([warning(f"{problem}, so the nuisance is taken for what it lacks.")])
 
     def fit_transform(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> np.ndarray:
         self.fit(X, y, sensitive_features=sensitive_features)
@@ -128,7 +150,7 @@ class Encoder(TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.non_deterministic = not self.mean
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
-        tags.transformer_tags.preserves_dtype = ["float32"]
+        tags.transformer_tags.preserves_dtype = [getattr(self, "dtype", "float32")]
         return tags
 
     def _seed(self) -> int:

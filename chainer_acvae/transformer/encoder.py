@@ -35,12 +35,16 @@ class InvariantEncoder(Encoder):
     gamma: float | None = None
     beta: float | None = None
     alpha: float | None = None
+    k: int = 1
     latent: int = 20
     hidden: int = 64
     layers: int = 1
     epochs: int = 100
     batch_size: int = 100
     learning_rate: float = 1e-3
+    dtype: str = "float32"
+    engine: str = "fused"
+    threads: int | None = None
     map: str = "none"
     blur: float | None = None
 

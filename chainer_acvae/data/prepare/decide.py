@@ -7,7 +7,9 @@ import numpy as np
 from chainer_acvae.core import AcvaeError, flag, leave_out, listed, quoted
 from chainer_acvae.data.limits import MAX_CATEGORIES
 from chainer_acvae.data.prepare.survey import Gaps, Survey
+from chainer_acvae.data.readers import amounts
 from chainer_acvae.data.readers.cells import NUMBER
+from chainer_acvae.data.readers.table import UNNAMED
 from chainer_acvae.data.schema import Column
 
 # A nuisance or target of whole numbers is a set of classes up to this many values.
@@ -17,19 +19,27 @@ NUMBER_LIKE = re.compile(  # also with a currency, a short unit, thousands or an
 )
 WITH_UNIT = re.compile(r"[\d.,]+[^\d\s]{1,3}")  # 75kg; but a few such, as 1st and 2nd, are labels
 IDENTIFIER_NAME = re.compile(r"((^|[\W_])(?i:id)|[a-z]I[dD])$")
-UNNAMED = re.compile(r"column \d+|Unnamed: \d+|\.\.\.\d+")  # as we, pandas and readr call one
 
 
 def refuse_hopeless(source: str, surveys: list[Survey], gaps: Gaps) -> None:
-    """Columns with too many labels, at which the survey stopped, and then empty ones."""
+    """Text among numbers; too many labels, at which the survey stopped; and empty columns."""
+    if mixed := {s.name: s.not_numbers for s in surveys if s.not_numbers and _is_mostly_numbers(s)}:
+        name, cells = next(iter(mixed.items()))
+        markers = dict.fromkeys(text for each in mixed.values() for text in each.markers())
+        advice = f"; if these are labels, give {flag('kinds', {name: 'categorical'})}"
+        raise cells.not_a_number(advice, list(markers))
     for seen in surveys:
         if seen.too_many and seen.holds_labels:
             _check_text(seen)
     rows, used = len(gaps.usable), gaps.usable.sum()
-    for seen in surveys:
-        if gaps.dropped[seen.name] == rows or 0 < used == gaps.filled[seen.name]:
-            advice = f": {leave_out()}" if seen.role == "feature" else ""
-            raise AcvaeError(f"{source}: column {quoted(seen.name)} has no values{advice}")
+    empty = [s for s in surveys if gaps.dropped[s.name] == rows or 0 < used == gaps.filled[s.name]]
+    if roles := [seen for seen in empty if seen.role != "feature"]:
+        raise AcvaeError(f"{source}: column {quoted(roles[0].name)} has no values")
+    if names := [seen.name for seen in empty]:
+        if not names[1:]:
+            raise AcvaeError(f"{source}: column {quoted(names[0])} has no values: {leave_out()}")
+        problem = f"{len(names):,} columns have no values ({listed(names, 100)})"
+        raise AcvaeError(f"{source}: {problem}. For each, {leave_out()}")
 
 
 def column(seen: Survey) -> Column:
@@ -86,14 +96,19 @@ def _is_numbering(seen: Survey) -> bool:
     return seen.distinct and seen.whole and telling and not seen.measured
 
 
-def _check_text(seen: Survey) -> None:
+def _is_mostly_numbers(seen: Survey) -> bool:
+    if seen.kind:
+        return False
     labels = list(seen.first_rows)
     number_like = sum(bool(NUMBER_LIKE.fullmatch(label)) for label in labels)
     if len(labels) > MAX_NUMBERED_CLASSES:
         number_like = max(number_like, sum(bool(WITH_UNIT.fullmatch(x)) for x in labels))
-    if seen.not_numbers is not None and not seen.kind and 2 * number_like > len(labels):
-        option = flag("kinds", {seen.name: "categorical"})
-        seen.not_numbers.finite_numbers(f"; if these are labels, give {option}")
+    is_hopeless = seen.distinct or seen.too_many  # as labels; else amounts only get a warning
+    return 2 * number_like > len(labels) or bool(is_hopeless and amounts.example(labels))
+
+
+def _check_text(seen: Survey) -> None:
+    labels = list(seen.first_rows)
     if seen.distinct and not seen.kind:
         raise _identifiers(seen, "")
     if seen.too_many:

@@ -4,8 +4,10 @@ import re
 from collections.abc import Callable, Iterator
 
 from chainer_acvae.core import flag, leave_out, listed, quoted, warning
-from chainer_acvae.data.prepare.decide import IDENTIFIER_NAME, UNNAMED
+from chainer_acvae.data.prepare.decide import IDENTIFIER_NAME
 from chainer_acvae.data.prepare.survey import Survey
+from chainer_acvae.data.readers import amounts
+from chainer_acvae.data.readers.table import UNNAMED
 from chainer_acvae.data.schema import Column
 
 SPELT_OUT = 3  # columns for each kind of doubt; the others are only named
@@ -81,6 +83,16 @@ def dates(seen: Survey, column: Column) -> str | None:
     )
 
 
+def units(seen: Survey, column: Column) -> str | None:
+    if seen.kind or not (example := amounts.example(column.categories)):
+        return None
+    return (
+        f"{quoted(seen.name)} holds numbers with a unit or sign, such as {quoted(example)}, and is "
+        f"taken for {len(column.categories)} categories. Save the numbers alone or, if they are "
+        f"labels, give {flag('kinds', {seen.name: 'categorical'})}."
+    )
+
+
 def numbered_groups(seen: Survey, column: Column) -> str | None:
     if (
         seen.role == "feature"
@@ -102,6 +114,7 @@ DOUBTS: list[Callable[[Survey, Column], str | None]] = [
     sentinel,
     outlier,
     dates,
+    units,
     identifiers,
 ]
 

@@ -1,11 +1,12 @@
 """Rows that come after training, read under the schema that training fitted."""
 
 import dataclasses
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from chainer_acvae.core import AcvaeError, Config, items, warning
+from chainer_acvae.core import AcvaeError, Config, warning
 from chainer_acvae.data.prepare import convert, notes, subjects
 from chainer_acvae.data.prepare.extremes import Strays
 from chainer_acvae.data.prepare.survey import survey
@@ -21,7 +22,8 @@ def opened(schema: Schema, source: Table | Arrays, dtype: str) -> tuple[np.ndarr
     if isinstance(source, Table):
         if schema.image_shape:
             raise AcvaeError(f"this model takes images, in .npz, HDF5 or IDX, unlike {source.name}")
-        return None, source
+        columns = *schema.features, *schema.nuisances, schema.target
+        return None, unescaped(source, [c.name for c in columns if c])
     vectors = dict(source.vectors)
     if schema.nuisance.name not in vectors and "s" in vectors:
         vectors[schema.nuisance.name] = vectors.pop("s")
@@ -34,6 +36,13 @@ def opened(schema: Schema, source: Table | Arrays, dtype: str) -> tuple[np.ndarr
     return None, dataclasses.replace(source, vectors=vectors).table(names)
 
 
+def unescaped(table: Table, wanted: Iterable[str]) -> Table:
+    """Our own CSV has an apostrophe before a name that a spreadsheet would run."""
+    present = set(table.columns)
+    names = {f"'{name}": name for name in wanted if name not in present and f"'{name}" in present}
+    return table.renamed(names) if names else table
+
+
 def with_test_rows(dataset: Dataset, source: Table | Arrays, config: Config) -> Dataset:
     """The same training rows, and those of `source` to test on. They need not have the target."""
     pixels, table = opened(schema := dataset.schema, source, config.dtype)
@@ -42,7 +51,7 @@ def with_test_rows(dataset: Dataset, source: Table | Arrays, config: Config) -> 
     roles = [column.name for column in (*schema.nuisances, schema.target) if column]
     names = [*roles, *(column.name for column in schema.features)]
     verbatim = frozenset([*roles, *(c.name for c in schema.features if c.categories)])
-    table = dataclasses.replace(table, absent=tuple(items(config.na_values)), verbatim=verbatim)
+    table = dataclasses.replace(table.read_as(config), verbatim=verbatim)
     gaps = survey(table, names, names if config.missing == "drop" else roles)
     told, rows = list(notes.missing(table, gaps, [])), Rows(table, gaps.usable)
     if not gaps.usable.any():

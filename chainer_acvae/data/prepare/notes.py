@@ -1,7 +1,7 @@
 """What the user is told about a table."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from chainer_acvae.core import AcvaeError, Config, Notice, counted, flag, listed, quoted, warning
 from chainer_acvae.data.prepare.survey import Gaps, Survey
@@ -24,6 +24,18 @@ def missing(table: Table, gaps: Gaps, surveys: list[Survey]) -> Iterator[str]:
         )
     if gaps.filled:
         yield Notice(f"{table.name}: {filled(gaps.filled)}")
+    yield from missing_words(gaps.words)
+
+
+def missing_words(words: Mapping[str, list[str]]) -> Iterator[str]:
+    if words:
+        (name, (word, *_)), *others = words.items()
+        yield Notice(
+            f"The text {quoted(word)} in {quoted(name)} was taken for missing. If it is a label, "
+            f"train with {flag('not_missing', {name: word})}."
+            + f" Likewise {listed([f'{w[0]} in {n}' for n, w in others])}."
+            * bool(others)
+        )
 
 
 def _by_column(counts: Counter[str]) -> str:

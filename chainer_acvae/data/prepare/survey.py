@@ -1,7 +1,7 @@
 """The first pass over a table: which rows are complete, and what each column holds."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -94,10 +94,33 @@ class Survey:
             self.variety = different / len(cells)
 
 
+class GroupGaps:
+    """How many usable rows each group of a nuisance has, and how many of them lack each column."""
+
+    def __init__(self) -> None:
+        self.sizes: Counter[str] = Counter()
+        self.missing: dict[str, Counter[str]] = defaultdict(Counter)
+
+    def add(self, nuisance: Cells, gaps: Mapping[str, np.ndarray]) -> None:
+        codes, labels = nuisance.labels(MAX_CATEGORIES)
+
+        def by_label(chosen: np.ndarray) -> Counter[str]:
+            found: Counter[str] = Counter()
+            for label, count in zip(labels, np.bincount(chosen).tolist(), strict=False):
+                found[label] += count
+            return found
+
+        self.sizes += by_label(codes)
+        for name, gap in gaps.items():
+            self.missing[name] += by_label(codes[gap])
+
+
 class Gaps(NamedTuple):
     usable: np.ndarray  # whether each row has a value in every required column
     dropped: Counter[str]  # missing values, by required column
     filled: Counter[str]  # those of usable rows
+    words: dict[str, list[str]]  # such as NA, where a column of labels has them for missing
+    by_group: dict[str, GroupGaps]  # by nuisance, if gaps are filled
 
 
 def surveys_for(table: Table, config: Config) -> list[Survey]:
@@ -117,11 +140,14 @@ def surveys_for(table: Table, config: Config) -> list[Survey]:
     for name, role in roles.items():
         table.require([name], f" for {flag(role)}")
     ignored = {name for given in config.ignore for name in table.matching(given, flag("ignore"))}
+    ignored |= table.annotations
     if both := [name for name in roles if name in config.ignore]:
         raise AcvaeError(f"{quoted(both[0])} is the {roles[both[0]]}, so it cannot be ignored")
     if config.split_by is not None:
         table.require([config.split_by], f" for {flag('split_by')}")
         ignored.add(config.split_by)
+    for given in config.not_missing:
+        table.matching(given.rpartition("=")[0].strip(), flag("not_missing"))
     kinds: dict[str, str] = {}
     for given in config.kinds:
         pattern, _, kind = (part.strip() for part in given.rpartition("="))
@@ -148,6 +174,9 @@ def survey(
     masks, used = [], 0
     dropped: Counter[str] = Counter()
     filled: Counter[str] = Counter()
+    words: dict[str, list[str]] = {}
+    fills = len(required) < len(names)
+    by_group = {each.name: GroupGaps() for each in surveys if each.role == "nuisance" and fills}
     for chunk in table.chunks(names):
         gaps = {name: chunk[name].missing for name in names if chunk[name].missing.any()}
         usable = np.ones(len(chunk[names[0]]), bool)
@@ -155,6 +184,11 @@ def survey(
             usable &= ~gaps[name]
             dropped[name] += int(gaps[name].sum())
         filled += Counter({name: int(gap[usable].sum()) for name, gap in gaps.items()})
+        for name in gaps:
+            if chunk[name].numbers is None and (found := chunk[name].missing_words()):
+                words.setdefault(name, found)
+        for name, groups in by_group.items():
+            groups.add(chunk[name].only(usable), {n: gap[usable] for n, gap in gaps.items()})
         places = used + np.arange(usable.sum())
         for each in surveys:
             each.add(chunk[each.name].only(usable), places)
@@ -164,4 +198,4 @@ def survey(
         used += len(places)
         if any((each.too_many and each.holds_labels) or enough(each) for each in surveys):
             break
-    return Gaps(np.concatenate(masks), dropped, filled)
+    return Gaps(np.concatenate(masks), dropped, filled, words, by_group)

@@ -6,9 +6,9 @@ import dataclasses
 
 import pyarrow as pa
 
-from chainer_acvae.core import SHIPPED_DATA, AcvaeError, Config, counted, items, listed
+from chainer_acvae.core import SHIPPED_DATA, AcvaeError, Config, counted, listed
 from chainer_acvae.data.limits import MAX_FEATURES, MIN_ROWS
-from chainer_acvae.data.prepare import convert, decide, notes, subjects
+from chainer_acvae.data.prepare import convert, decide, design, notes, subjects
 from chainer_acvae.data.prepare.doubts import doubts
 from chainer_acvae.data.prepare.extremes import Strays
 from chainer_acvae.data.prepare.fit import fitted
@@ -37,9 +37,7 @@ def prepare(
     table: Table, test: Table | None, config: Config, hold_out: bool
 ) -> tuple[Dataset, Rows, Rows]:
     """With the rows that train and those held out. For validation, `test` is not read."""
-    absent = tuple(items(config.na_values))
-    table = dataclasses.replace(table, absent=absent)
-    given_test = test and dataclasses.replace(test, absent=absent)
+    table, given_test = table.read_as(config), test and test.read_as(config)
     has_test_set, test = test is not None, None if config.validation else given_test
     surveys = surveys_for(table, config)
     names = [seen.name for seen in surveys]
@@ -61,8 +59,10 @@ def prepare(
 
     _release_memory()
     decide.refuse_hopeless(table.name, surveys, gaps)
-    told, usable = list(notes.missing(table, gaps, surveys)), gaps.usable
+    told, usable = [*notes.missing(table, gaps, surveys), *design.unmeasured(gaps)], gaps.usable
     if usable.sum() < MIN_ROWS:
+        if any(2 * gaps.dropped[name] > len(usable) for name in config.nuisances):
+            told.append("If a blank means 'as above', as merged cells leave it, fill it in.")
         raise AcvaeError(
             f"{table.name} has {counted(int(usable.sum()), 'usable row')}, and training needs "
             f"at least {MIN_ROWS}. {' '.join(told)}".strip()
@@ -118,5 +118,6 @@ def prepare(
     told += [*notes.decisions(schema), *notes.new_groups(new, config)]
     if config.data not in SHIPPED_DATA:  # which are read as the paper read them
         told += [*doubts(surveys, columns), *strays.notes(), *notes.held_out(schema, second)]
+        told += [*design.counts(surveys, schema), *design.confounding(schema, first)]
     labels = {name: list(found) for name, found in new.items() if found}
     return Dataset(schema, first, second, (*told, *across), across, labels), train, held_out

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from chainer_acvae.core import AcvaeError, refusing
+from chainer_acvae.core import AcvaeError, refusing, warn_of, warning
 from chainer_acvae.core.compat import cuda
 from chainer_acvae.data.limits import check_size
 from chainer_acvae.data.readers.table import (
@@ -122,6 +122,21 @@ def as_vector(name: str, values: Any, rows: int) -> pd.Series:
             f"but its shape is {values.shape}"
         )
     return pd.Series(values)
+
+
+def warn_of_order(x: Any, others: Mapping[str, Any]) -> None:
+    """Rows are paired by position, as in scikit-learn, though pandas' users may count on labels."""
+    for name, other in others.items():
+        if not all(isinstance(each, pd.Series | pd.DataFrame) for each in (x, other)):
+            continue
+        if len(x) != len(other) or x.index.equals(other.index):
+            continue
+        shared = other.index.isin(x.index) if x.index.nlevels == other.index.nlevels else False
+        # Some numbers are shared by chance, where one index was reset.
+        if np.all(shared) or (np.any(shared) and other.index.dtype.kind not in "iu"):
+            problem = f"the index of {name} has the rows' labels in another order"
+            cure = "reorder it with .loc[X.index], or pass .to_numpy() if the order is right"
+            warn_of([warning(f"{problem}, and rows are paired by position: {cure}.")])
 
 
 def table_of(

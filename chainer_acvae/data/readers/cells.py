@@ -13,17 +13,20 @@ import pyarrow.compute as pc
 
 from chainer_acvae.core import AcvaeError, flag, quoted, suggestion
 from chainer_acvae.data.limits import MAX_MAGNITUDE
+from chainer_acvae.data.readers import amounts
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity|nan))$"
 # 1,234 and 1.234 are about one in some countries, and over a thousand in others.
 AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
+MOST_MARKERS = 40
 
 
 class Origin(NamedTuple):
     source: str
     decimal: str | None = "."  # None if the file does not show which mark it uses
     absent: tuple[str, ...] = ()  # the user's own spellings of a missing value
+    not_missing: frozenset[tuple[str, str]] = frozenset()  # a column, and its label among MISSING
 
 
 class Cells:
@@ -87,18 +90,12 @@ class Cells:
         except pa.ArrowInvalid:
             return None
 
-    def finite_numbers(self, advice: str = "") -> np.ndarray:
+    def finite_numbers(self) -> np.ndarray:
         """`numbers`, or an error that points at the first cell that is none."""
         if self._parsed is not None:
             return self._parsed
         if self.numbers is None:
-            is_number = pc.match_substring_regex(self._with_points(self._values), NUMBER)
-            mark = "comma" if self.decimal == "," else "point"
-            raise self.error(
-                pc.index(is_number.fill_null(True), False).as_py(),
-                f"not a plain number (digits and a decimal {mark}, with no unit or thousands "
-                f"separator){advice}",
-            )
+            raise self.not_a_number()
         wild = ~(np.abs(self.numbers) <= MAX_MAGNITUDE) & ~self.missing
         if wild.any():
             raise self.error(
@@ -113,6 +110,48 @@ class Cells:
                     "save it with commas between cells and decimal points",
                 )
         return self.numbers
+
+    def not_a_number(self, advice: str = "", markers: Sequence[str] = ()) -> AcvaeError:
+        """`advice` is for text that may be labels. `markers` are those of other columns too."""
+        first = pc.index(self._is_number.fill_null(True), False).as_py()
+        text, mark = self._values[first].as_py(), "comma" if self.decimal == "," else "point"
+        problem = f"not a plain number (digits and a decimal {mark}"
+        if cause := amounts.cause(text):
+            cure = "format the column as plain numbers, and save it again"
+            return self.error(first, f"{problem}), as it has {cause}: {cure}")
+        if amounts.is_marker(text):
+            option = flag("na_values", ",".join((markers or self.markers())[:MOST_MARKERS]))
+            advice = f"; to take such text for missing values, give {option}{advice}"
+        return self.error(first, f"{problem}, with no unit or thousands separator){advice}")
+
+    def markers(self) -> list[str]:
+        """The different texts, such as <LOD, that are neither numbers nor amounts."""
+        texts = self._values.filter(pc.invert(self._is_number)).unique()[:1000]
+        return list(filter(amounts.is_marker, texts.to_pylist()))
+
+    @property
+    def _is_number(self) -> pa.Array:
+        return pc.match_substring_regex(self._with_points(self._values), NUMBER)
+
+    def missing_words(self) -> list[str]:
+        """How the missing cells are written, where that could be a label, as NA is."""
+        written = self.only(self.missing).as_given()
+        if not _is_text(written):
+            return []
+        words = set(written.unique().to_pylist()).difference(self.origin.absent)
+        return [word for word in MISSING if word in words and word[:1].isalpha()]
+
+    def are_words(self) -> bool:
+        return self.numbers is None and not self._is_number.true_count
+
+    def are_fractions(self) -> bool:
+        return self.numbers is not None and bool(
+            (abs(self.numbers - np.rint(self.numbers)) > 0).any()
+        )
+
+    def count_the_rows(self) -> bool:
+        numbers = self.numbers
+        return numbers is not None and numbers[0] in (0, 1) and bool((np.diff(numbers) == 1).all())
 
     def labels(self, most: int | None = None) -> tuple[np.ndarray, list[str]]:
         """Each cell's place in a list of labels, or -1 where it is missing; and that list.
@@ -214,7 +253,8 @@ class Cells:
             raise AcvaeError(
                 f"{self.source}: {quoted(self.column)} holds {values.type}, not numbers or text"
             ) from None
-        return _without(values, pc.is_in(values, pa.array(MISSING)))
+        missing = [text for text in MISSING if (self.column, text) not in self.origin.not_missing]
+        return _without(values, pc.is_in(values, pa.array(missing)))
 
     def _with_points(self, values: pa.Array) -> pa.Array:
         if self.decimal == "." or not _is_text(values):

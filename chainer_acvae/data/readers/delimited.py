@@ -3,27 +3,33 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chainer_acvae.core import AcvaeError
+from chainer_acvae.core import AcvaeError, Config, items
 from chainer_acvae.data.readers.cells import AMBIGUOUS
-from chainer_acvae.data.readers.header import find_header
+from chainer_acvae.data.readers.header import Header, find_header, without_units
 from chainer_acvae.data.readers.table import ROW, Table, column_names, two_columns
 from chainer_acvae.data.readers.text import Line, Text, first_lines
 from chainer_acvae.data.readers.text_rows import TextRows
 
 SEPARATORS = "\t;,|"  # the first wins a tie, since commas also occur inside numbers
+SEPARATOR_NAMES = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 QUOTED_AND_SPACED = re.compile(r'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]')  # a header of R's write.table
 
 
-def open_delimited(text: Text, given_names: list[str]) -> Table:
+def open_delimited(text: Text, reading: Config) -> Table:
     path, sample = text.path, text.sample()
     separator, lines = _split(sample, SEPARATORS if text.content is None else ",")
     if not lines:
         raise AcvaeError(f"{path} is empty")
-    header = find_header(path, lines, separator, sample.startswith('"'), given_names)
+    header = find_header(path, lines, separator, sample.startswith('"'), items(reading.columns))
+    if header.doubt:
+        _refuse_other_separator(path, lines, header, separator)
+    elif not reading.samples_in_columns:  # whose first row may well be labels
+        header = without_units(path, header, items(reading.na_values))
     used = {n for line in header.body for n, cell in enumerate(line.cells) if cell}
     places: dict[str, list[int]] = {}
     for place, name in enumerate(column_names(header.cells)):
@@ -64,6 +70,20 @@ def _split(sample: str, separators: str) -> tuple[str, list[Line]]:
         ):
             return " ", spaced
     return (best, candidates[best]) if regular else (",", candidates[","])
+
+
+def _refuse_other_separator(path: Path, lines: list[Line], header: Header, separator: str) -> None:
+    """A header with a separator of its own passes for a title, and the first row for the header."""
+    width = len(header.cells)
+    for line in (line for line in lines if line.number < header.last_line):
+        text = separator.join(line.cells)
+        for other in SEPARATORS.replace(separator, ""):
+            if 1 < text.count(other) + 1 in (width - 1, width):
+                raise AcvaeError(
+                    f"{path}: the header and the rows have different separators, "
+                    f"{SEPARATOR_NAMES[other]} in line {line.number} and "
+                    f"{SEPARATOR_NAMES[separator]} below it. Give the header the rows' separator"
+                )
 
 
 def _regularity(lines: list[Line]) -> int:

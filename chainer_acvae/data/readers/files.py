@@ -1,22 +1,30 @@
 """Opens a user's file by the ending of its name. An unknown ending is taken for text."""
 
 import dataclasses
-import zipfile
-import zlib
+import functools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from chainer_acvae.core import SHIPPED_DATA, AcvaeError, Config, items, quoted, refusing
-from chainer_acvae.data.limits import MAX_WORKBOOK_BYTES, check_size
-from chainer_acvae.data.readers import array_files, idx
+from chainer_acvae.core import (
+    LATER_READING,
+    SHIPPED_DATA,
+    AcvaeError,
+    Config,
+    flag,
+    refusing,
+)
+from chainer_acvae.data.limits import check_size
+from chainer_acvae.data.readers import array_files, idx, out_of_scope
 from chainer_acvae.data.readers.arrays import Arrays
 from chainer_acvae.data.readers.delimited import open_delimited
+from chainer_acvae.data.readers.sample_sheet import joined
 from chainer_acvae.data.readers.table import Table, column_names, numbered, rows_at_once
 from chainer_acvae.data.readers.text import NotText, Text
+from chainer_acvae.data.readers.transposed import transposed, where_else
+from chainer_acvae.data.readers.workbook import open_workbook
 
 TEXT = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".train", ".test")
 NOT_TABLES = (
@@ -36,7 +44,40 @@ ARRAYS = {
 }
 
 
-def open_file(path: Path, reading: Config) -> Table | Arrays:
+def open_file(
+    path: Path, reading: Config, wanted: Sequence[str] | None = None, features: Sequence[str] = ()
+) -> Table | Arrays:
+    """With a row for each sample, and joined to the sample sheet.
+
+    A later file may be laid out otherwise than the training file. It is not transposed if it has
+    the model's `features` as columns, nor joined if it has all the `wanted` ones.
+    """
+    source = _as_saved(path, reading)
+    if isinstance(source, Arrays):
+        for name in LATER_READING if wanted is None else ():
+            if getattr(reading, name):
+                raise AcvaeError(f"{flag(name)} is for tables, and {path} holds arrays")
+        return source
+    if reading.samples_in_columns and 2 * len({*features} & {*source.columns}) <= len(features):
+        source = transposed(source)
+    else:
+        source = dataclasses.replace(source, advice=functools.partial(where_else, source))
+    if reading.samples and (wanted is None or not {*wanted} <= {*source.columns}):
+        return joined(source, _sample_sheet(Path(reading.samples), reading.encoding))
+    return source
+
+
+def _sample_sheet(path: Path, encoding: str | None) -> Table:
+    if not path.is_file():
+        raise AcvaeError(f"there is no sample sheet {path}: name it with {flag('samples')}")
+    if isinstance(sheet := _as_saved(path, Config(encoding=encoding)), Arrays):
+        raise AcvaeError(f"the sample sheet {path} must be a table, not arrays")
+    return sheet
+
+
+def _as_saved(path: Path, reading: Config) -> Table | Arrays:
+    if path.exists():
+        out_of_scope.refuse(path)
     if path.is_dir():
         raise AcvaeError(f"{path} is a folder: name a file, such as one of IDX images")
     if not path.is_file():
@@ -48,7 +89,7 @@ def open_file(path: Path, reading: Config) -> Table | Arrays:
         raise AcvaeError(f"{path} is empty")
     name = path.name.lower()
     if name.endswith((".xlsx", ".xlsm")):
-        return _open_excel(path, items(reading.columns))
+        return open_workbook(path, reading)
     if name.endswith((".parquet", ".pq")):
         return _open_parquet(path)
     if open_arrays := ARRAYS.get(path.suffix.lower()):
@@ -63,38 +104,20 @@ def open_file(path: Path, reading: Config) -> Table | Arrays:
     if name.removesuffix(".gz").endswith(NOT_TABLES):
         raise unknown
     try:
-        return open_delimited(Text(path, reading.encoding), items(reading.columns))
+        return open_delimited(Text(path, reading.encoding), reading)
     except NotText as error:
         raise error if name.removesuffix(".gz").endswith(TEXT) else unknown from None
-
-
-def _open_excel(path: Path, given_names: list[str]) -> Table:
-    """The first sheet, under the rules of its CSV."""
-    causes = zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, SyntaxError, OSError
-    with refusing(f"{path} is damaged, or is not an Excel workbook", *causes):
-        with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
-                limit = f"{MAX_WORKBOOK_BYTES // 2**20} MiB"
-                raise AcvaeError(f"{path} unpacks to more than {limit}: save the sheet as CSV")
-        with pd.ExcelFile(path, engine="openpyxl") as book:
-            sheet = pd.read_excel(book, header=None, dtype=object, na_filter=False)
-            first, *others = book.sheet_names
-    table = open_delimited(
-        Text(path, content=sheet.to_csv(header=False, index=False).encode()), given_names
-    )
-    if not others:
-        return table
-    notes = f"Read the first sheet of {path}, {quoted(first)}.", *table.notes
-    return dataclasses.replace(table, name=f"{path}'s first sheet", notes=notes)
 
 
 def _open_parquet(path: Path) -> Table:
     damaged = f"{path} is damaged, or is not a Parquet file", pa.ArrowException, OSError
     with refusing(*damaged):
         metadata = pyarrow.parquet.read_metadata(path)
-        fields = metadata.schema.to_arrow_schema().names
-    check_size(path, metadata.num_rows, len(fields))
-    fields = [field for field in fields if not field.startswith("__index_level_")]  # from pandas
+        schema = metadata.schema.to_arrow_schema()
+    check_size(path, metadata.num_rows, len(schema))
+    # pandas' index is no feature, but its text may name the samples.
+    index = {field.name for field in schema if field.name.startswith("__index_level_")}
+    fields = [f.name for f in schema if f.name not in index or "string" in str(f.type)]
     by_name = dict(zip(column_names(fields), fields, strict=True))
 
     def read(names: Sequence[str]) -> Iterator[pa.Table]:
@@ -106,4 +129,4 @@ def _open_parquet(path: Path) -> Table:
                 yield numbered(pa.table(batch).select(wanted).rename_columns(names), row)
                 row += len(batch)
 
-    return Table(str(path), column_names(fields), read)
+    return Table(str(path), column_names(fields), read, annotations=frozenset(index))

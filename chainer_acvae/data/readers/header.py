@@ -5,10 +5,13 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from chainer_acvae.core import AcvaeError, counted, flag
+from chainer_acvae.core import AcvaeError, Notice, counted, flag, listed
 from chainer_acvae.data.limits import check_size
 from chainer_acvae.data.readers.cells import MISSING, NUMBER
 from chainer_acvae.data.readers.text import Line
+
+MOST_FURTHER_LINES = 3
+NOT_MEASURED = re.compile(r"[<>≤≥$€£]\s?\d|(?i:[<>]\s?.?LO[DQ]|n\.?d\.?$|b[dq]l$)")
 
 
 class Header(NamedTuple):
@@ -58,6 +61,38 @@ def find_header(
         f"{flag('columns', 'a,b,site')}, or {flag('columns', 'x*,site')} for many"
     )
     return Header((cells + [""] * width)[:width], first.number, body, notes, doubt)
+
+
+def without_units(path: Path, header: Header, absent: list[str]) -> Header:
+    """Past further lines of the header, such as units or a questionnaire's questions."""
+    for _ in range(MOST_FURTHER_LINES):
+        line, *body = header.body
+        if not (body and (units := _units(line, body, absent))):
+            break
+        note = f"Skipped line {line.number} of {path} as a second header ({listed(units[:3])})."
+        header = Header(header.cells, line.number, body, (*header.notes, Notice(note)))
+    return header
+
+
+def _units(line: Line, body: list[Line], absent: list[str]) -> list[str]:
+    """Its text over the columns of numbers; or nothing, if any of its cells could be a row's."""
+    units = []
+    rows = (row.cells for row in body if len(row.cells) >= len(line.cells))
+    for cell, *below in zip(line.cells, *rows, strict=False):
+        if cell in MISSING:
+            continue
+        values = [value for value in below if value not in MISSING][:20]
+        is_like_others = cell in below or _shape(cell) in map(_shape, values)
+        if is_like_others or _is_number(cell) or cell in absent or NOT_MEASURED.match(cell):
+            return []
+        if 2 * sum(map(_is_number, values)) > len(values):
+            units.append(cell)
+    return units
+
+
+def _shape(cell: str) -> str:
+    """What identifiers such as P7 and P12 have in common."""
+    return re.sub(r"\d+", "0", cell)
 
 
 def _named(path: Path, given: list[str], width: int) -> list[str]:

@@ -1,6 +1,9 @@
 """A table from any source, read a chunk at a time so that only the result takes memory."""
 
+import contextlib
+import dataclasses
 import fnmatch
+import re
 from collections import Counter, UserDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,14 +12,15 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from chainer_acvae.core import AcvaeError, items, quoted, suggestion
+from chainer_acvae.core import AcvaeError, Config, flag, items, listed, quoted, suggestion
 from chainer_acvae.data.limits import check_size
-from chainer_acvae.data.readers.cells import Cells, Origin
+from chainer_acvae.data.readers.cells import MISSING, Cells, Origin
 from chainer_acvae.data.readers.wide import WideChunk
 
 CELLS_AT_ONCE = 2**21
 WIDE, CELLS_REMEMBERED = 512, 2**26
 ROW = ""  # the column of row numbers; no column of a user's has an empty name
+UNNAMED = re.compile(r"(column \d+|Unnamed: \d+|\.\.\.\d+)$")  # as we, pandas and readr call one
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,12 @@ class Table:
     measured: frozenset[str] = frozenset()  # an array's columns: never codes or identifiers
     notes: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()  # as in `Origin`
+    not_missing: frozenset[tuple[str, str]] = frozenset()  # likewise
+    annotations: frozenset[str] = frozenset()  # never features: a sample sheet's columns, and names
     verbatim: frozenset[str] = frozenset()  # columns whose numbers must stay as they are written
     memory: "Memory | None" = None  # only if every pass reads the same columns
     doubt: str = ""  # about the header, to add to whatever goes wrong with a column's name
+    advice: Callable[[str], str] | None = None  # on where a column that it lacks may be
 
     def __post_init__(self) -> None:
         check_size(self.name, 0, len(self.columns))
@@ -47,18 +54,49 @@ class Table:
                 hint = f"; {suggestion(name, spare, 'its other columns')}" if spare else ""
                 absence = f"{self.name} has no column {quoted(name)}"
                 hint = f". {self.doubt}" if self.doubt else hint
+                if self.advice and not hint.endswith("?"):
+                    with contextlib.suppress(AcvaeError):  # its rows may be unreadable too
+                        hint += f". {self.advice(name)}".removesuffix(". ")
                 raise AcvaeError(preface + absence + purpose + hint)
+
+    def read_as(self, config: Config) -> "Table":
+        """With the user's choices of what is missing, and what is not."""
+        labels = set()
+        for given in config.not_missing:
+            column, _, text = (part.strip() for part in given.rpartition("="))
+            if not (column and text and text in MISSING):
+                example = flag("not_missing", {"region": "NA"})
+                choices = listed(MISSING[1:], len(MISSING))
+                raise AcvaeError(
+                    f"give a column and one of {choices}, as in {example}: not {quoted(given)}"
+                )
+            labels |= {(name, text) for name in self._found(column)}
+        absent = tuple(items(config.na_values))
+        return dataclasses.replace(self, absent=absent, not_missing=frozenset(labels))
+
+    def renamed(self, names: Mapping[str, str]) -> "Table":
+        before = {new: old for old, new in names.items()}
+
+        def read(wanted: Sequence[str]) -> Iterator[pa.Table]:
+            for piece in self.read([before.get(name, name) for name in wanted]):
+                yield piece.rename_columns([names.get(name, name) for name in piece.column_names])
+
+        columns = tuple(names.get(name, name) for name in self.columns)
+        return dataclasses.replace(self, columns=columns, read=read)
 
     def matching(self, given: str, option: str) -> list[str]:
         """The columns meant by a name, by names with commas between, or by a pattern such as x*."""
+        if given not in self.columns:
+            self.require(
+                [part for part in items([given]) if not self._found(part)], f" for {option}"
+            )
+        return self._found(given)
+
+    def _found(self, given: str) -> list[str]:
         if given in self.columns:
             return [given]
-        names = []
-        for part in items([given]):
-            found = [c for c in self.columns if fnmatch.fnmatchcase(c, part.replace("[", "[[]"))]
-            self.require(found or [part], f" for {option}")
-            names += found
-        return names
+        patterns = [part.replace("[", "[[]") for part in items([given])]
+        return [c for pattern in patterns for c in self.columns if fnmatch.fnmatchcase(c, pattern)]
 
     def chunks(self, names: Sequence[str]) -> Iterator[dict[str, Cells]]:
         """Chunks are cut by rows, so that sums over them do not depend on the file's format."""
@@ -81,7 +119,7 @@ class Table:
 
     @property
     def _origin(self) -> Origin:
-        return Origin(self.name, self.decimal, self.absent)
+        return Origin(self.name, self.decimal, self.absent, self.not_missing)
 
     def _narrow(self, names: list[str]) -> Iterator[dict[str, Cells]]:
         waiting = []

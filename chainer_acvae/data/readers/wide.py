@@ -18,7 +18,9 @@ class WideChunk:
     ) -> None:
         self._names, self._origin, self._verbatim = names, origin, verbatim
         self._numbers = np.empty((len(names), size))
-        self._unparsed = np.zeros(len(names), bool)
+        # Parsed with others, a column whose label is NA could pass for missing numbers.
+        labelled = {column for column, _ in origin.not_missing}
+        self._unparsed = np.array([name in labelled for name in names])
         self._parts: list[tuple[slice, dict[int, pa.Array]]] = []
         self._rows: list[np.ndarray] = []
         self.size = 0

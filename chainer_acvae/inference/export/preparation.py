@@ -49,13 +49,17 @@ def recipe(column: Column) -> str:
         )
     if not column.continuous:
         return f"{name}, as it is"
-    return f"({name} {'+' if column.mean < 0 else '-'} {abs(column.mean):.9g}) / {column.scale:.9g}"
+    return f"({name} {'+' if column.mean < 0 else '-'} {abs(column.mean)!r}) / {column.scale!r}"
 
 
 def instructions(model: Fitted, parts: list[str]) -> Iterator[str]:
     method, schema, latent = model.method, model.schema, model.config.latent
     nuisances = "; then ".join(map(recipe, schema.stored_nuisances))
     yield f"Every array is {model.config.dtype}, with a row for each sample."
+    if model.config.dtype != "float64" and any(
+        c.continuous for c in (*schema.features, *schema.nuisances)
+    ):
+        yield "Subtract and divide in float64, and only then round: large numbers lose digits."
     if "encoder" in parts or "decoder" in parts:
         width, features = method.layouts.x.features, schema.stored_features
         if schema.image_shape:
@@ -72,7 +76,7 @@ def instructions(model: Fitted, parts: list[str]) -> Iterator[str]:
         if model.has_noise:
             yield f"noise: {latent} standard normal numbers, new for each row. Zeros leak more."
         if model.alignment and (deviation := model.alignment.deviation):
-            yield f"z = the encoder's first {latent} outputs + {deviation:.9g} noise."
+            yield f"z = the encoder's first {latent} outputs + {float(deviation)!r} noise."
         elif model.has_noise:
             yield "The encoder gives [mean, ln_var]; the code is z = mean + exp(ln_var / 2) noise."
         else:

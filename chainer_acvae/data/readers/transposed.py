@@ -1,0 +1,96 @@
+"""A table with a row for each feature and a column for each sample, as omics files have."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from chainer_acvae.core import AcvaeError, counted, flag, listed, quoted
+from chainer_acvae.data.limits import MAX_COLUMNS, check_size
+from chainer_acvae.data.readers.cells import Cells
+from chainer_acvae.data.readers.table import Table, column_names, numbered
+
+OF_FEATURES = re.compile(r"(?i)gene|feature|probe|protein|metabol|transcript|id_ref|symbol")
+OF_SAMPLES = re.compile(r"(?i)sample|subject|patient|participant|cell|barcode|^id$")
+
+
+def transposed(table: Table) -> Table:
+    """It is held in memory, since each sample needs a cell of every row."""
+    content = _whole(table)
+    first = next(table.chunks(table.columns[:10] + table.columns[-1:]))
+    texts = [name for name, cells in first.items() if cells.are_words()]
+    key = table.columns[0]
+    if texts and (first[key].count_the_rows() or not pa.types.is_string(content[key].type)):
+        key = texts[0]
+    # Such as a gene's symbol and description; unless the features themselves are labels.
+    about = [name for name in texts if name != key] if len(texts) < len(first) else []
+    if first[key].are_fractions():
+        key, features = "", tuple(f"x{n}" for n in range(len(content)))
+    else:
+        features = column_names(content[key].to_pylist())
+    if repeated := [name for name, count in Counter(features).items() if count > 1]:
+        raise AcvaeError(f"{table.name} has several rows for {listed(repeated)}: keep one of each")
+    if not (samples := [name for name in table.columns if name != key and name not in about]):
+        raise AcvaeError(f"{table.name} has no column of a sample")
+
+    columns = [content[name].combine_chunks() for name in samples]
+    is_mixed = len({column.type for column in columns}) > 1
+    cells = pa.chunked_array([c.cast(pa.string()) if is_mixed else c for c in columns])
+    cells, starts = cells.combine_chunks(), np.arange(len(samples)) * len(features)
+    identifier = "sample name" if "sample" in features else "sample"
+    places = {name: place for place, name in enumerate(features)}
+
+    def read(names: Sequence[str]) -> Iterator[pa.Table]:
+        found = [samples if n == identifier else cells.take(starts + places[n]) for n in names]
+        yield numbered(pa.table(found, list(names)), 1)
+
+    note = (
+        f"Read {table.name} as {counted(len(samples), 'sample')} in columns; their names are the "
+        f"column {quoted(identifier)}." + f" Left out the text in {listed(about)}." * bool(about)
+    )
+    return Table(
+        f"{table.name} (transposed)",
+        (identifier, *features),
+        read,
+        table.decimal,
+        notes=(*table.notes, note),
+        annotations=frozenset([identifier]),
+    )
+
+
+def _whole(table: Table) -> pa.Table:
+    pieces, rows = [], 0
+    for piece in table.read(table.columns):
+        pieces.append(piece)
+        check_size(table.name, rows := rows + len(piece), len(table.columns))
+        if rows >= MAX_COLUMNS:  # the samples' names take a column
+            raise AcvaeError(
+                f"{table.name} has {MAX_COLUMNS:,} features or more, which is past the limit: "
+                "keep those that vary most"
+            )
+    if not rows:
+        raise AcvaeError(f"{table.name} has no rows")
+    return pa.concat_tables(pieces)
+
+
+def where_else(table: Table, absent: str) -> str:
+    """Where a column may be, if the table is no more than names and their measurements."""
+    key, *others = table.columns[:10]
+    chunk = next(table.chunks([key, *others]))
+    names: Cells = chunk[key]
+    columns, sheet = flag("samples_in_columns", True), flag("samples")
+    seem = f"Its samples seem to be in columns ({listed(others[:3])}, ...): give {columns}"
+    if pc.is_in(pa.scalar(absent), names.as_given().cast(pa.string())).as_py():
+        return seem
+    measured = sum(chunk[name].numbers is not None for name in others)
+    if 2 * measured <= len(others) or len(names.labels()[1]) < 0.9 * len(names):
+        return ""
+    if names.are_fractions():
+        return ""
+    if OF_FEATURES.search(key) or (len(table.columns) > len(names) and not OF_SAMPLES.search(key)):
+        return f"{seem}, and {sheet} if a sample sheet describes them"
+    turned = "" if OF_SAMPLES.search(key) else f"; if samples are in columns, give {columns}"
+    return f"If it is in a sample sheet, name that with {sheet}{turned}"
