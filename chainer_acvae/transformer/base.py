@@ -12,8 +12,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from chainer_acvae.core import AcvaeError, Config, Notice, in_python, warn_of, warning
+from chainer_acvae.core import AcvaeError, Config, Notice, counted, in_python, warn_of, warning
 from chainer_acvae.data import Dataset
+from chainer_acvae.data.limits import MIN_ROWS
 from chainer_acvae.data.prepare import own
 from chainer_acvae.data.readers.arrays import Arrays, warn_of_order
 from chainer_acvae.inference import serving
@@ -55,6 +56,10 @@ class Encoder(TransformerMixin, BaseEstimator):
         warn_of_order(X, {NUISANCE: sensitive_features, "y": y})
         names = list(whole.x.columns) if isinstance(whole.x, pd.DataFrame) else []
         vectors, columns = nuisances_of(whole.x, sensitive_features, self.nuisance)
+        if len(whole.x) < MIN_ROWS:
+            raise AcvaeError(f"X has {counted(len(whole.x), 'sample')}, and fit needs {MIN_ROWS}")
+        if whole.width == len(columns):
+            raise AcvaeError(f"X has {whole.width} feature(s), and none besides the nuisance")
         in_x = len(columns) == len(vectors)
         settings = {"data": "memory", "nuisance": list(vectors), "seed": self._seed()}
         for name in ("missing", "device", "na_values"):

@@ -102,17 +102,13 @@ class GroupGaps:
         self.missing: dict[str, Counter[str]] = defaultdict(Counter)
 
     def add(self, nuisance: Cells, gaps: Mapping[str, np.ndarray]) -> None:
+        if nuisance.are_fractions():  # a quantity has no groups
+            return
         codes, labels = nuisance.labels(MAX_CATEGORIES)
-
-        def by_label(chosen: np.ndarray) -> Counter[str]:
-            found: Counter[str] = Counter()
-            for label, count in zip(labels, np.bincount(chosen).tolist(), strict=False):
-                found[label] += count
-            return found
-
-        self.sizes += by_label(codes)
+        names = np.array([*labels, ""], object)[np.minimum(codes, len(labels))]
+        self.sizes.update(filter(None, names))
         for name, gap in gaps.items():
-            self.missing[name] += by_label(codes[gap])
+            self.missing[name].update(names[gap])
 
 
 class Gaps(NamedTuple):

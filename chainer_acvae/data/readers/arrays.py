@@ -34,11 +34,12 @@ class Arrays:
         x = x.to_pandas() if hasattr(x, "to_pandas") else x  # Polars and Arrow
         if not (isinstance(x, pd.DataFrame) and any(isinstance(c, str) for c in x.columns)):
             x = as_array("x", x)
-        if x.ndim < 2 or not x.size:
-            raise AcvaeError(
-                f"{name}: x must have a row for each sample and at least one column, "
-                f"but its shape is {x.shape}"
-            )
+        if x.ndim < 2 or not len(x):  # these two are in the words that scikit-learn expects
+            problem = f"x must have a row for each sample, but its shape is {x.shape}"
+            raise AcvaeError(f"{name}: {problem}" + ". Reshape your data" * (x.ndim < 2))
+        if not x.size:
+            problem = f"0 feature(s) (shape={x.shape}) while a minimum of 1 is required."
+            raise AcvaeError(f"{name} has {problem}")
         check_size(name, len(x), math.prod(x.shape[1:]))
         return cls(name, x, {key: as_vector(key, v, len(x)) for key, v in vectors.items()})
 
@@ -104,7 +105,8 @@ def as_array(name: str, values: Any) -> np.ndarray:
     with refusing(f"{name} is not a rectangular array", ValueError, TypeError):
         array = np.asarray(values)
     if array.dtype.kind in "cV":
-        raise AcvaeError(f"{name} holds {array.dtype}, not real numbers or text")
+        cause = ". Complex data not supported" * (array.dtype.kind == "c")
+        raise AcvaeError(f"{name} holds {array.dtype}, not real numbers or text{cause}")
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
