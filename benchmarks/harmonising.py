@@ -31,7 +31,8 @@ def fidelity(before: np.ndarray, after: np.ndarray, groups: np.ndarray) -> dict[
         (frame - frame.groupby(groups).transform("mean")).to_numpy().ravel()
         for frame in map(pd.DataFrame, (before, after))
     )
-    return {"spread": round(b.std() / a.std(), 3), "r2": round(np.corrcoef(a, b)[0, 1] ** 2, 3)}
+    found = {"spread": b.std() / a.std(), "r2": np.corrcoef(a, b)[0, 1] ** 2}
+    return {name: round(float(value), 3) for name, value in found.items()}
 
 
 def model_of(folder: Path, how: str, limit: float, settings: dict[str, Any]) -> chainer_acvae.Model:

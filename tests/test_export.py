@@ -1,6 +1,7 @@
 """`acvae export`, read back by other libraries and prepared from the file's metadata alone."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import safetensors
+import scipy.stats
 
 import chainer_acvae
 from chainer_acvae import cli, data
@@ -102,3 +104,14 @@ def test_bad_requests_get_one_line(tmp_path, monkeypatch, capsys, options, messa
     monkeypatch.delattr("chainer_acvae.inference.export.onnx_graph", raising=False)
     assert cli.main(["export", "pretrained", *options]) == 2
     assert message in capsys.readouterr().err and not list(tmp_path.iterdir())
+
+
+def test_the_printed_recipe_serves_timestamps(acvae, tmp_path):
+    seconds = 1_700_000_004.37 + np.random.default_rng(0).normal(size=40)
+    rows = pd.DataFrame({"time": seconds, "site": ["a", "b"] * 20})
+    encoder = chainer_acvae.InvariantEncoder(nuisance="site", epochs=1, mean=True).fit(rows)
+    encoder.model_.save(tmp_path / "model.h5")
+    printed = acvae("export", tmp_path / "model.h5", "-o", tmp_path / "model.safetensors")
+    mean, scale = map(float, re.search(r"\(time - (\S+)\) / (\S+)", printed).groups())
+    np.testing.assert_allclose((seconds - mean) / scale, scipy.stats.zscore(seconds), atol=1e-5)
+    assert "in float64" in printed

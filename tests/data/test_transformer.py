@@ -1,4 +1,5 @@
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
 
 from chainer_acvae import AcvaeError, InvariantEncoder
 
@@ -114,3 +116,45 @@ def test_a_planted_continuous_nuisance_is_removed_and_the_signal_kept(settings):
     assert (
         np.var(moved - LinearRegression().fit(causes, x).predict(causes * [1, 0] - [0, 1])) < 0.05
     )
+
+
+def test_scikit_learns_own_checks():
+    """On posterior means, since it skips its comparisons where the output is random."""
+    cannot_apply = {"check_array_api_input": "X is a table, and is always read on the host"}
+    small = encoder(nuisance=0, epochs=1, engine="stock", mean=True)
+    with warnings.catch_warnings(action="ignore"):  # of its odd little tables
+        results = check_estimator(small, expected_failed_checks=cannot_apply, on_fail=None)
+    others = {r["check_name"]: r["exception"] for r in results if r["status"] != "passed"}
+    assert others.keys() <= cannot_apply.keys() and len(results) > 30, others
+
+
+def test_an_array_that_lacks_a_column_is_not_taken_for_the_features(people):
+    x = np.c_[np.arange(60) % 2, people.height, people.visits]
+    first, last = encoder(nuisance=0).fit(x), encoder(nuisance=2).fit(x[:, [1, 2, 0]])
+    with pytest.raises(AcvaeError, match="X has 2 features, but InvariantEncoder is expecting 3"):
+        first.transform(x[:, :2])
+    with pytest.warns(UserWarning, match="the nuisance is taken for what it lacks"):
+        alone = first.transform(x[:, 1:], sensitive_features=x[:, 0])
+    for codes in (alone, last.transform(x[:, 1:])):
+        np.testing.assert_array_equal(codes, first.transform(x))
+
+
+def test_it_takes_the_settings_of_train(people):
+    settings = {"engine": "stock", "threads": 1, "k": 3, "dtype": "float64"}
+    fitted = encoder(**settings).fit(people[FEATURES], sensitive_features=people.site)
+    assert {name: getattr(fitted.model_.config, name) for name in settings} == settings
+    assert fitted.transform(people).dtype == np.float64
+
+
+def test_indexes_in_different_orders_are_pointed_out(people):
+    x, sheet = people.set_index("id")[FEATURES], people.set_index("id")[::-1]
+    with pytest.warns(UserWarning, match="index of sensitive_features .* paired by position"):
+        fitted = encoder().fit(x, sensitive_features=sheet.site)
+    with pytest.warns(UserWarning, match="index of y "):
+        encoder(method="vib").fit(x, sheet.income, sensitive_features=people.site)
+    with pytest.warns(UserWarning, match="index of s "):
+        fitted.model_.encode(x, sheet.site)
+    some = people[20:]
+    with warnings.catch_warnings(action="error"):
+        fitted.transform(x, sensitive_features=sheet.site.loc[x.index])
+        fitted.transform(some, sensitive_features=some.site.reset_index(drop=True))

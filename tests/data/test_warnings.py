@@ -6,10 +6,13 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 
 import chainer_acvae
 from chainer_acvae import AcvaeError, InvariantEncoder
-from chainer_acvae.core import flag, in_python
+from chainer_acvae import data as datasets
+from chainer_acvae.core import Config, flag, in_python
+from chainer_acvae.data.prepare.design import association
 
 
 def warnings_of(dataset):
@@ -132,3 +135,63 @@ def test_python_warns_of_no_note_for_the_words_in_it(people):
         warnings.filterwarnings("ignore", ".*collapsed")
         fitted = InvariantEncoder(epochs=1).fit(x, sensitive_features=people.site)
     assert fitted.notes_[-1] == "1 Gaussian column: missing value --seed."
+
+
+@pytest.mark.parametrize("form", ["{} mg/dL", "{}kg", "{} kg/m2", "{}°C", "{} years", "¥{}"])
+def test_numbers_with_a_unit(people, load, form):
+    people["visits"] = people["visits"].map(form.format)
+    (warning,) = warnings_of(load(people))
+    assert "'visits' holds numbers with a unit" in warning and "9 categories" in warning
+    assert not warnings_of(load(people, kinds="visits=categorical"))
+
+
+@pytest.mark.parametrize("form", ["site {}", "{}th", "{0}0-{0}9", "{} to 9", "T{}"])
+def test_labels_with_a_number_are_no_amounts(people, load, form):
+    assert not warnings_of(load(people.assign(visits=people["visits"].map(form.format))))
+
+
+def test_a_column_that_one_site_did_not_measure(people, load):
+    absent = people.assign(height=people.height.mask(people.site == "south"))
+    (warning,) = warnings_of(load(absent, missing="fill"))
+    assert "height is missing from all or most rows whose 'site' is south," in warning
+    anywhere = people.assign(height=people.height.mask(people.index % 2 == 0))
+    assert not warnings_of(load(anywhere, missing="fill"))
+
+
+def test_a_nuisance_that_fixes_the_target(people, load):
+    sites, noise = people.site.map({"north": 0, "south": 5, "west": 9}), people.height / 100
+    for columns in (
+        {"income": people.site},
+        {"income": people.site == "west"},
+        {"income": sites + noise},
+        {"income": people.site, "site": sites + noise},
+        {"income": sites - noise, "site": sites + noise},
+    ):
+        (warning,) = warnings_of(load(people.assign(**columns)))
+        assert "'site' and 'income' are confounded: their association is 1.00" in warning
+    pairs = [f"s{n // 2}" for n in range(60)]  # small groups often agree by chance
+    assert not warnings_of(load(people.assign(site=pairs)))
+
+
+def test_association_is_cramers_v_where_chance_is_slight():
+    counts = np.array([[9000, 1000], [2000, 8000], [5000, 5000]])
+    a, b = (np.repeat(index.ravel(), counts.ravel()) for index in np.indices(counts.shape))
+    expected = scipy.stats.contingency.association(counts)
+    assert association(a, False, b, False) == pytest.approx(expected, abs=1e-4)
+    assert association(a, False, b, True) == pytest.approx(expected, abs=1e-4)
+
+
+def test_counts(people, load, tmp_path):
+    rng, roles = np.random.default_rng(0), people[["id", "site", "income"]]
+    reads = pd.DataFrame(rng.negative_binomial(1, 0.05, (60, 10))).add_prefix("gene")
+    (warning,) = warnings_of(load(roles.join(reads)))
+    assert "raw counts" in warning and "logarithms" in warning
+    assert not warnings_of(load(roles.join(np.log1p(reads))))
+
+    rare = np.c_[rng.poisson(1, (60, 9)), np.arange(60) % 7 == 0]
+    (warning,) = warnings_of(load(roles.join(pd.DataFrame(rare).add_prefix("gene"))))
+    assert "(gene9)" in warning and "--kind 'gene*=gaussian'" in warning
+    np.savez(tmp_path / "a.npz", x=rare, s=np.arange(60) % 2)
+    (warning,) = warnings_of(datasets.load(Config(data=tmp_path / "a.npz")))
+    assert "--kind 'x*=gaussian'" in warning
+    assert not warnings_of(datasets.load(Config(data=tmp_path / "a.npz", kinds="x*=gaussian")))

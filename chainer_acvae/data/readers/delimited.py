@@ -77,7 +77,7 @@ def _refuse_other_separator(path: Path, lines: list[Line], header: Header, separ
     width = len(header.cells)
     for line in (line for line in lines if line.number < header.last_line):
         text = separator.join(line.cells)
-        for other in SEPARATORS.replace(separator, ""):
+        for other in (other for other in SEPARATOR_NAMES if other != separator):
             if 1 < text.count(other) + 1 in (width - 1, width):
                 raise AcvaeError(
                     f"{path}: the header and the rows have different separators, "

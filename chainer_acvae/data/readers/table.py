@@ -54,9 +54,9 @@ class Table:
                 hint = f"; {suggestion(name, spare, 'its other columns')}" if spare else ""
                 absence = f"{self.name} has no column {quoted(name)}"
                 hint = f". {self.doubt}" if self.doubt else hint
-                if self.advice and not hint.endswith("?"):
-                    with contextlib.suppress(AcvaeError):  # its rows may be unreadable too
-                        hint += f". {self.advice(name)}".removesuffix(". ")
+                with contextlib.suppress(AcvaeError):  # its rows may be unreadable too
+                    if self.advice and (advice := self.advice(name)):
+                        hint += f"{'' if hint.endswith('?') else '.'} {advice}"
                 raise AcvaeError(preface + absence + purpose + hint)
 
     def read_as(self, config: Config) -> "Table":

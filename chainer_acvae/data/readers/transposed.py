@@ -10,7 +10,6 @@ import pyarrow.compute as pc
 
 from chainer_acvae.core import AcvaeError, counted, flag, listed, quoted
 from chainer_acvae.data.limits import MAX_COLUMNS, check_size
-from chainer_acvae.data.readers.cells import Cells
 from chainer_acvae.data.readers.table import Table, column_names, numbered
 
 OF_FEATURES = re.compile(r"(?i)gene|feature|probe|protein|metabol|transcript|id_ref|symbol")
@@ -80,15 +79,14 @@ def where_else(table: Table, absent: str) -> str:
     """Where a column may be, if the table is no more than names and their measurements."""
     key, *others = table.columns[:10]
     chunk = next(table.chunks([key, *others]))
-    names: Cells = chunk[key]
+    names = chunk[key]
     columns, sheet = flag("samples_in_columns", True), flag("samples")
     seem = f"Its samples seem to be in columns ({listed(others[:3])}, ...): give {columns}"
     if pc.is_in(pa.scalar(absent), names.as_given().cast(pa.string())).as_py():
         return seem
-    measured = sum(chunk[name].numbers is not None for name in others)
-    if 2 * measured <= len(others) or len(names.labels()[1]) < 0.9 * len(names):
-        return ""
-    if names.are_fractions():
+    measured = sum(not chunk[name].are_words() for name in others)
+    are_names = not names.are_fractions() and len(names.labels()[1]) >= 0.9 * len(names)
+    if not (others and are_names and measured == len(others)):
         return ""
     if OF_FEATURES.search(key) or (len(table.columns) > len(names) and not OF_SAMPLES.search(key)):
         return f"{seem}, and {sheet} if a sample sheet describes them"
