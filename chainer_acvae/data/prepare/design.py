@@ -10,7 +10,7 @@ from chainer_acvae.core import counted, flag, leave_out, listed, quoted, warning
 from chainer_acvae.data.prepare.survey import Gaps, Survey
 from chainer_acvae.data.schema import Column, Schema, Split
 
-CONFOUNDED = 0.8  # Cramér's V, or a correlation
+CONFOUNDED = 0.7  # Cramér's V, or a correlation: half of the variance
 LEAST_GROUP, LEAST_COUNT_COLUMNS, SPELT_OUT = 5, 8, 3
 
 
@@ -23,7 +23,7 @@ def confounding(schema: Schema, train: Split) -> Iterator[str]:
             yield warning(
                 f"{quoted(nuisance.name)} and {quoted(schema.target.name)} are confounded: their "
                 f"association is {strength:.2f}, where 1 means that one fixes the other. No method "
-                "can tell their effects apart, so hiding the nuisance removes the target with it."
+                "can tell their effects apart, so hiding the nuisance removes much of the target."
             )
 
 

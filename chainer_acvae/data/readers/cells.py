@@ -145,9 +145,7 @@ class Cells:
         return self.numbers is None and not self._is_number.true_count
 
     def are_fractions(self) -> bool:
-        return self.numbers is not None and bool(
-            (abs(self.numbers - np.rint(self.numbers)) > 0).any()
-        )
+        return self.numbers is not None and bool((self.numbers > np.floor(self.numbers)).any())
 
     def count_the_rows(self) -> bool:
         numbers = self.numbers

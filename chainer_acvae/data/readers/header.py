@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from chainer_acvae.core import AcvaeError, Notice, counted, flag, listed
 from chainer_acvae.data.limits import check_size
+from chainer_acvae.data.readers.amounts import AMOUNT
 from chainer_acvae.data.readers.cells import MISSING, NUMBER
 from chainer_acvae.data.readers.text import Line
 
 MOST_FURTHER_LINES = 3
-NOT_MEASURED = re.compile(r"[<>≤≥$€£]\s?\d|(?i:[<>]\s?.?LO[DQ]|n\.?d\.?$|b[dq]l$)")
+NOT_MEASURED = re.compile(r"(?i)[<>]\s?.?LO[DQ]|n\.?d\.?$|b[dq]l$")
 
 
 class Header(NamedTuple):
@@ -75,8 +76,8 @@ def without_units(path: Path, header: Header, absent: list[str]) -> Header:
 
 
 def _units(line: Line, body: list[Line], absent: list[str]) -> list[str]:
-    """Its text over the columns of numbers; or nothing, if any of its cells could be a row's."""
-    units = []
+    """Its text over the columns of numbers; or nothing, if it could be a row."""
+    units, like_a_row = [], 0
     rows = (row.cells for row in body if len(row.cells) >= len(line.cells))
     for cell, *below in zip(line.cells, *rows, strict=False):
         if cell in MISSING:
@@ -84,10 +85,10 @@ def _units(line: Line, body: list[Line], absent: list[str]) -> list[str]:
         values = [value for value in below if value not in MISSING][:20]
         is_like_others = cell in below or _shape(cell) in map(_shape, values)
         if is_like_others or _is_number(cell) or cell in absent or NOT_MEASURED.match(cell):
-            return []
-        if 2 * sum(map(_is_number, values)) > len(values):
+            like_a_row += 1
+        elif 2 * sum(map(_is_number, values)) > len(values) and not AMOUNT.fullmatch(cell):
             units.append(cell)
-    return units
+    return units if len(set(units)) > 2 * like_a_row else []
 
 
 def _shape(cell: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chainer_acvae.core import AcvaeError, counted, flag, listed, quoted
+from chainer_acvae.core import AcvaeError, counted, flag, listed, quoted, refusing
 from chainer_acvae.data.limits import MAX_COLUMNS, check_size
 from chainer_acvae.data.readers.table import Table, column_names, numbered
 
@@ -36,14 +36,19 @@ def transposed(table: Table) -> Table:
         raise AcvaeError(f"{table.name} has no column of a sample")
 
     columns = [content[name].combine_chunks() for name in samples]
-    is_mixed = len({column.type for column in columns}) > 1
-    cells = pa.chunked_array([c.cast(pa.string()) if is_mixed else c for c in columns])
-    cells, starts = cells.combine_chunks(), np.arange(len(samples)) * len(features)
+    kinds = {column.type for column in columns}
+    kind = kinds.pop() if len(kinds) == 1 else pa.string()
+    roomy = pa.large_string() if kind == pa.string() else kind  # for over 2 GiB of text
+    with refusing(f"{table.name} holds more than numbers and text", pa.ArrowException):
+        cells = pa.concat_arrays([column.cast(roomy) for column in columns])
+    starts = np.arange(len(samples)) * len(features)
     identifier = "sample name" if "sample" in features else "sample"
     places = {name: place for place, name in enumerate(features)}
 
     def read(names: Sequence[str]) -> Iterator[pa.Table]:
-        found = [samples if n == identifier else cells.take(starts + places[n]) for n in names]
+        found = [
+            samples if n == identifier else cells.take(starts + places[n]).cast(kind) for n in names
+        ]
         yield numbered(pa.table(found, list(names)), 1)
 
     note = (
