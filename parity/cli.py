@@ -16,6 +16,7 @@ from parity.checking.declared_case import declared_for_cases
 from parity.checking.report import strict_json
 from parity.checking.selftest import selftest
 from parity.checking.survey import survey
+from parity.checking.trace import compare_traces
 from parity.errors import ParityError
 from parity.mistakes import CATALOGUE, CONSTANTS
 from parity.mistakes.choices import CHOICES
@@ -110,14 +111,28 @@ def export_command(args: argparse.Namespace) -> int:
 
 
 def bits_command(args: argparse.Namespace) -> int:
-    if not 0 <= args.steps <= 10 * EPOCH:
-        raise ParityError(f"--steps must be from 0 to {10 * EPOCH}, not {args.steps}")
-    from parity.recording.inputs import write_inputs  # late, as in `recordings`
+    if args.compare:
+        if args.config is not None:
+            raise ParityError("--config does not go with --compare: the trace has its settings")
+        comparison = compare_traces(args.folder, args.compare)
+        print("\n".join(comparison.lines))
+        return EXIT_CODES[comparison.verdict]
+    steps = EPOCH if args.steps is None else args.steps
+    if not 0 <= steps <= 10 * EPOCH:
+        raise ParityError(f"--steps must be from 0 to {10 * EPOCH}, not {steps}")
+    if args.trace is not None and not 1 <= args.trace <= 100 * EPOCH:
+        raise ParityError(f"--trace must be from 1 to {100 * EPOCH}, not {args.trace}")
+    from parity.recording import bits  # late, as in `recordings`
 
+    config = bits.configure({"lambda": 20} if args.config is None else dict(args.config))
     if args.folder.exists() and any(args.folder.iterdir()):
         raise ParityError(f"{args.folder} is not empty: name a new folder")
     args.folder.mkdir(parents=True, exist_ok=True)
-    print(f"{write_inputs(args.folder, args.steps)}  {args.folder / 'weights.bin'}")
+    if args.trace:
+        bits.trace_step(args.folder, config, args.trace)
+        print(f"wrote the trace of step {args.trace} to {args.folder}")
+    else:
+        print(f"{bits.write_inputs(args.folder, config, steps)}  {args.folder / 'weights.bin'}")
     return 0
 
 
@@ -182,7 +197,7 @@ def parser() -> Parser:
     loader = command("loader", loader_command, "check two epochs of a port's MNIST batches")
     curves = command("curves", curves_command, "judge a port's learning curves against the bands")
     banding = command("bands", bands_command, "print each epoch's bands, as CSV")
-    bits = command("bits", bits_command, "write what a port needs to reach the portable hash")
+    bits = command("bits", bits_command, "help a port to reach the portable hash, bit for bit")
     testing = command(
         "selftest", selftest_command, "show that the tolerances tell right from wrong"
     )
@@ -205,8 +220,22 @@ def parser() -> Parser:
     )
     exporting.add_argument("--overwrite", action="store_true", help="replace files that differ")
     exporting.add_argument("--format", choices=SUFFIXES, default="hdf5", help="(default hdf5)")
-    bits.add_argument("folder", type=Path, help="a new folder, for inputs.bin and weights.bin")
-    bits.add_argument("--steps", type=int, default=EPOCH, help=f"(default {EPOCH}, one epoch)")
+    bits.add_argument("folder", type=Path, help="a new folder; for --compare, that of a trace")
+    job = bits.add_mutually_exclusive_group()
+    job.add_argument(
+        "--steps", type=int, help=f"write a port's inputs and weights (default {EPOCH}, one epoch)"
+    )
+    job.add_argument("--trace", type=int, metavar="STEP", help="write every tensor of one step")
+    job.add_argument(
+        "--compare", type=Path, metavar="PORT", help="find where a port's trace differs first"
+    )
+    bits.add_argument(
+        "--config",
+        nargs="*",
+        type=setting,
+        metavar="SETTING=VALUE",
+        help="cond, lambda, gamma or seed, over train.py's defaults (without it: lambda=20)",
+    )
     checking.add_argument("answers", type=Path, help="CASE.npz, .h5 or .safetensors, or a folder")
     checking.add_argument("--allow-partial", action="store_true", help="exit 0 on a partial pass")
     checking.add_argument(

@@ -47,9 +47,7 @@ def test_verify_writes_nothing_and_finds_the_run_identical(acvae, run):
 
 
 def test_verify_names_the_first_epoch_the_gap_and_the_environment(run, capsys):
-    first, second = map(json.loads, (run / "log.jsonl").read_text().splitlines())
-    first["elbo"] -= 0.25
-    (run / "log.jsonl").write_text(f"{json.dumps(first)}\n{json.dumps(second)}\n")
+    edit_first_epoch(run, elbo=lambda x: x - 0.25)
     config = json.loads((run / "config.json").read_text())
     config["environment"]["numpy"] = "2.0.0"
     (run / "config.json").write_text(json.dumps(config))
@@ -58,11 +56,48 @@ def test_verify_names_the_first_epoch_the_gap_and_the_environment(run, capsys):
     assert "first at epoch 1" in printed and "by +0.25" in printed and "numpy was 2.0.0" in printed
 
 
+def edit_first_epoch(run, **changes):
+    first, second = map(json.loads, (run / "log.jsonl").read_text().splitlines())
+    first |= {name: change(first[name]) for name, change in changes.items()}
+    (run / "log.jsonl").write_text(f"{json.dumps(first)}\n{json.dumps(second)}\n")
+
+
+def test_a_last_digit_of_a_logged_figure_is_told_and_passes(run, capsys):
+    edit_first_epoch(run, train_loss=lambda x: x * (1 + 2**-23), kl=lambda x: x + 5e-7)
+    status, printed = verify(capsys, run)
+    assert status == 0 and "identical weights in 2 of 2" in printed
+    assert "kl by up to 5e-07" in printed and "train_loss by up to" in printed
+    assert "identical weights and metrics" not in printed
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"train_loss": lambda x: x * (1 + 1e-6)},
+        {"adversary_accuracy": lambda x: x + 1e-5},
+        {"elbo": lambda x: float("nan")},
+        {"elbo": lambda x: float("inf")},
+        {"kl": lambda x: None},
+    ],
+)
+def test_a_real_change_of_a_figure_fails_though_the_weights_are_the_same(run, capsys, changes):
+    edit_first_epoch(run, **changes)
+    status, printed = verify(capsys, run)
+    assert status == 1 and "The weights are identical" in printed
+
+
+def test_other_weights_fail_and_excuse_no_digit(run, capsys):
+    edit_first_epoch(run, weights_sha256=lambda x: x[::-1], kl=lambda x: x + 5e-7)
+    status, printed = verify(capsys, run)
+    assert status == 1 and "The weights differ" in printed and "kl was" in printed
+
+
 def test_verify_compares_the_stored_model(run, capsys):
     with h5py.File(run / "model.h5", "r+") as file:
         file["decoder/l1/b"][0] += 0.5
     status, printed = verify(capsys, run)
     assert status == 1 and "up to 0.5, in decoder/l1/b" in printed
+    assert "The weights differ" in printed
 
 
 def test_verify_refuses_more_epochs_than_were_run(refused, run):

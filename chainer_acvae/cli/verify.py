@@ -42,6 +42,10 @@ def verify(arguments: argparse.Namespace) -> int:
     verdict = train_again(recorded, config, Console())
     if verdict.differences:
         print(f"Differs first at epoch {verdict.epoch}:", *verdict.differences, sep="\n  ")
+        if verdict.same_weights:
+            print("The weights are identical up to there; the logged figures are not.")
+        else:
+            print("The weights differ.")
         if not verdict.environment:
             print("Nothing that is recorded of the environment has changed.")
         return 1
@@ -51,7 +55,12 @@ def verify(arguments: argparse.Namespace) -> int:
         if 1 in recorded.log
         else f"after {verdict.epoch}"
     )
-    print(f"Result: identical weights and metrics {compared} epochs.")
+    if verdict.last_digits:
+        gaps = ", ".join(f"{name} by up to {gap:.2g}" for name, gap in verdict.last_digits.items())
+        print(f"Logged figures, which never feed the weights, differ in their last digits: {gaps}.")
+        print(f"Result: identical weights {compared} epochs, and metrics equal up to rounding.")
+    else:
+        print(f"Result: identical weights and metrics {compared} epochs.")
     return 0
 
 

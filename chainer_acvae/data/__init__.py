@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from chainer_acvae.core import SHIPPED_DATA, AcvaeError, Config
-from chainer_acvae.data.prepare import images
+from chainer_acvae.data.prepare import images, moments
 from chainer_acvae.data.schema import Column, Dataset, Schema, Split
 
-__all__ = ["Column", "Dataset", "Schema", "Split", "load", "with_test_rows"]
+__all__ = ["Column", "Dataset", "Schema", "Split", "load", "reopen", "with_test_rows"]
 
 SHIPPED = Path(__file__).with_name("public")
 Progress = Callable[[str, int, int], object]  # a file, the pass over it, and the rows read
@@ -33,6 +33,18 @@ def load(config: Config, progress: Progress | None = None) -> Dataset:
     data = _watched(files.open_file(Path(config.data), config), progress)
     test = config.test_data and _watched(files.open_file(Path(config.test_data), config), progress)
     return own.load(data, test or None, config)
+
+
+def reopen(
+    config: Config, is_own: Callable[[Dataset], bool], progress: Progress | None = None
+) -> Dataset:
+    """`load`, but with the rounding of an older NumPy if only that gives a stored run's arrays."""
+    dataset = load(config, progress)
+    if len(dataset.train) <= moments.BLOCK or is_own(dataset):
+        return dataset
+    with moments.as_before_numpy_2_3():
+        older = load(config, progress)
+    return older if is_own(older) else dataset
 
 
 def with_test_rows(dataset: Dataset, path: Path, config: Config) -> Dataset:

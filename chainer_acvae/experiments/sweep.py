@@ -24,7 +24,11 @@ DATA_SETTINGS = (
 
 def refuse_changed_data(jobs: Sequence[Job], out: Path) -> None:
     """Runs on a file's old rows must not be listed with runs on its new ones."""
-    digest = functools.cache(lambda config: data.load(config).sha256())
+
+    @functools.cache
+    def gives(config: Config, sha256: str) -> bool:
+        return data.reopen(config, lambda found: found.sha256() == sha256).sha256() == sha256
+
     for job in jobs:
         folder, config = RunFolder(out / job.name), job.config
         # A cluster's workers may have a file that this machine has not.
@@ -34,7 +38,8 @@ def refuse_changed_data(jobs: Sequence[Job], out: Path) -> None:
             trained_on = folder.read_manifest().data_sha256
         except AcvaeError:
             continue  # the run itself will name any damage
-        if trained_on != digest(Config(**{name: getattr(config, name) for name in DATA_SETTINGS})):
+        reading = Config(**{name: getattr(config, name) for name in DATA_SETTINGS})
+        if not gives(reading, trained_on):
             files = " or ".join(filter(None, [config.data, config.test_data]))
             raise AcvaeError(
                 f"{files} has changed since {folder.path} was trained on it: "

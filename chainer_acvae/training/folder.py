@@ -18,6 +18,7 @@ import filelock
 
 from chainer_acvae import methods
 from chainer_acvae.core import WEIGHTS, AcvaeError, Config, flag, refusing, storage
+from chainer_acvae.data import Dataset
 from chainer_acvae.training.loop import Record, Training
 
 RESULTS = ("snapshot.h5", "model.h5", "log.jsonl", "metrics.json")
@@ -51,6 +52,10 @@ class Manifest:
     environment: dict[str, Any]
     # {"after_epoch", "environment"} for each time that the run went on somewhere different.
     moves: tuple[dict[str, Any], ...] = ()
+
+    def trained_on(self, dataset: Dataset) -> bool:
+        """True also if no hash is recorded, as in an early runs.csv."""
+        return not self.data_sha256 or self.data_sha256 == dataset.sha256()
 
     def arithmetics(self) -> list[str]:
         """Those that the run was trained on, in turn."""

@@ -39,7 +39,8 @@ def run(
     )
     if options.get("threads") not in (None, config.threads):
         observer.note(environment.THREADS_IGNORED)
-    dataset = data.load(config, observer.reading)
+    is_own = folder.read_manifest().trained_on if resuming else lambda dataset: True
+    dataset = data.reopen(config, is_own, observer.reading)
     training = Training(config, dataset)
     manifest = Manifest(config, dataset.sha256(), environment.describe(config))
     with folder.locked():

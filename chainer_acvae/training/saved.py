@@ -15,11 +15,14 @@ from chainer_acvae.training.metrics import Evaluator
 
 def open_run(path: str | Path, device: str = "cpu") -> tuple[Model, Dataset]:
     model = load(path, device)
-    dataset = data.load(model.config)
     # A lone model.h5 knows only its schema.
     records = (file for name in RECORDS if (file := Path(path, name)).is_file())
     trained_on = next((storage.read_json(file).get("data_sha256") for file in records), None)
-    if dataset.schema != model.schema or (trained_on and trained_on != dataset.sha256()):
+
+    def is_own(dataset: Dataset) -> bool:
+        return dataset.schema == model.schema and (not trained_on or trained_on == dataset.sha256())
+
+    if not is_own(dataset := data.reopen(model.config, is_own)):
         files = " or ".join(filter(None, [model.config.data, model.config.test_data]))
         raise AcvaeError(f"{files} has changed since this model was trained on it")
     return model, dataset

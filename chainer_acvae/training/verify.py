@@ -13,6 +13,10 @@ from chainer_acvae.training import environment
 from chainer_acvae.training.folder import Manifest
 from chainer_acvae.training.loop import Observer, Record, Training
 
+HASH = "weights_sha256"
+# Logged figures are means of float32 terms. They may differ by about two of its last places.
+LAST_DIGITS, LEAST_GAP = 2.4e-7, 4e-6
+
 
 @dataclass(frozen=True)
 class Recorded:
@@ -40,41 +44,59 @@ class Recorded:
 class Verdict:
     epoch: int  # the first that differs, or else the last that was compared
     weights_sha256: str
-    differences: list[str]  # empty if the run is identical
+    same_weights: bool
+    differences: list[str]  # empty if the run is verified
+    last_digits: dict[str, float]  # the largest gap in each figure that differs only by rounding
     environment: list[str]
 
 
 def verify(recorded: Recorded, config: Config, observer: Observer) -> Verdict:
     """Nothing is written."""
-    training, log, stored = Training(config, data.load(config)), recorded.log, recorded.weights
-    differences: list[str] = []
+    training = Training(config, data.reopen(config, recorded.manifest.trained_on))
+    log, stored = recorded.log, recorded.weights
+    differences: dict[str, str] = {}
+    last_digits: dict[str, float] = {}
 
     def compare(trainer: Any) -> None:
-        if record := trainer.observation:
-            before = log.get(record["epoch"], {})
-            differences.extend(_record_differences(before if 1 in log else record | before, record))
+        if not (record := trainer.observation):
+            return
+        before = log.get(record["epoch"], {})
+        before = before if 1 in log else record | before
+        for name, value in record.items():
+            if before.get(name) == value:
+                continue
+            if before.get(HASH) == record[HASH] and _is_rounding(name, before.get(name), record):
+                last_digits[name] = max(last_digits.get(name, 0), abs(value - before[name]))
+            else:
+                differences[name] = _change(name, before.get(name), value)
 
     if changes := _environment_changes(recorded.manifest, training):
         observer.note("\n  ".join(["Changes in the environment:", *changes]))
     observer.begin(training, recorded.name)
     training.run(observer, compare, until=lambda: differences)
-    epoch, last = len(training.history), max(log)
+    epoch, last, in_model = len(training.history), max(log), []
     if stored and epoch == last:
-        differences += _weight_differences(stored, training.method.networks.weights())
-    elif stored and not differences and weights_sha256(stored) != log[last].get("weights_sha256"):
+        in_model = _weight_differences(stored, training.method.networks.weights())
+    elif stored and not differences and weights_sha256(stored) != log[last].get(HASH):
         model = recorded.name / "model.h5"
         raise AcvaeError(f"{model} does not hold the weights of the log's last epoch")
-    return Verdict(epoch, training.history[-1]["weights_sha256"], differences, changes)
+    same_weights, lines = not (HASH in differences or in_model), [*differences.values(), *in_model]
+    return Verdict(epoch, training.history[-1][HASH], same_weights, lines, last_digits, changes)
 
 
-def _record_differences(stored: Record, again: Record) -> list[str]:
-    lines = []
-    for name, value in again.items():
-        before = stored.get(name)
-        if before != value:
-            gap = f" (by {value - before:+.3g})" if type(before) is type(value) is float else ""
-            lines.append(f"{name} was {before}, is {value}{gap}")
-    return lines
+def _is_rounding(name: str, before: Any, record: Record) -> bool:
+    """Whether another C library's `log1p` or `exp` can explain the gap."""
+    if not type(before) is type(record[name]) is float:
+        return False
+    # The training loss is a difference, so it has the rounding of its largest term.
+    largest_term = abs(record.get("nll", 0)) if name == "train_loss" else 0
+    gap = abs(record[name] - before)
+    return gap <= max(LAST_DIGITS * max(abs(record[name]), largest_term), LEAST_GAP)
+
+
+def _change(name: str, before: Any, value: Any) -> str:
+    gap = f" (by {value - before:+.3g})" if type(before) is type(value) is float else ""
+    return f"{name} was {before}, is {value}{gap}"
 
 
 def _weight_differences(stored: dict[str, np.ndarray], again: dict[str, np.ndarray]) -> list[str]:
@@ -93,7 +115,7 @@ def _environment_changes(manifest: Manifest, training: Training) -> list[str]:
             f"the cause of any difference is that NumPy {np.__version__} draws other random "
             f"numbers from a seed than NumPy {manifest.environment.get('numpy')}: install that one"
         )
-    if manifest.data_sha256 not in ("", training.dataset.sha256()):
+    if not manifest.trained_on(training.dataset):
         changes.append("the data are not those that the run trained on")
     for move in manifest.moves:
         moved = environment.differences(manifest.environment, move["environment"])

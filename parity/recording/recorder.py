@@ -229,6 +229,11 @@ def record_configuration(options: Settings, steps: int) -> Case:
     for key in options:
         if key not in SETTINGS:
             raise ParityError(f"there is no setting {key}{suggestion(key, SETTINGS)}")
+    if options.get("engine") == "portable":
+        raise ParityError(
+            "cases hold stock Chainer's values, so engine=portable does not apply; for the "
+            "portable engine's bits, use python -m parity bits FOLDER --trace STEP"
+        )
     try:
         config = methods.configure(**{SETTINGS[key]: value for key, value in options.items()})
         return record(opening_steps(config, steps))

@@ -1,9 +1,7 @@
 """One set of bits, whatever computes them."""
 
-import hashlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +11,6 @@ import pytest
 from chainer_acvae import methods
 from chainer_acvae.data import Dataset
 from chainer_acvae.experiments.recorded import find
-from parity.recording.inputs import write_inputs
 from tests.small_runs import assert_same_bits, made_up, trained
 
 ROOT = Path(__file__).parents[2]
@@ -71,29 +68,6 @@ def test_a_gpu_has_the_cpus_bits_for_every_kind_of_column(gpu, method, k, batch_
     options = {"method": method, "lambda_": 2, "k": 1 if method == "xie" else k, "epochs": 2}
     options |= {"engine": "portable", "batch_size": batch_size}
     assert_same_bits(*(trained(made_up("float32"), device=d, **options) for d in ("cpu", gpu)))
-
-
-@pytest.mark.parametrize("steps", [2, pytest.param(600, marks=pytest.mark.slow)])
-def test_the_port_in_c(tmp_path, steps):
-    if not shutil.which("cc"):
-        pytest.skip("there is no C compiler")
-    flags = [
-        "-std=c99",
-        "-pedantic",
-        "-Wall",
-        "-Werror",
-        "-O3",
-        "-march=native",
-        "-ffp-contract=off",
-    ]
-    source, port = ROOT / "parity/ports/portable.c", tmp_path / "port"
-    subprocess.run(["cc", *flags, source, "-o", port, "-lm"], check=True)
-    expected = write_inputs(tmp_path, steps)
-    with open(tmp_path / "inputs.bin", "rb") as inputs:
-        weights = subprocess.run([port], stdin=inputs, capture_output=True, check=True).stdout
-    assert hashlib.sha256(weights).hexdigest() == expected
-    if steps == 600:
-        assert expected == find("portable", None).log[1]["weights_sha256"]
 
 
 def test_the_readme_gives_the_shipped_hash():

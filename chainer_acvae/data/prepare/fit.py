@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from chainer_acvae.core import AcvaeError, quoted
+from chainer_acvae.data.prepare.moments import mean_and_variance
 from chainer_acvae.data.readers.table import Rows
 from chainer_acvae.data.schema import Column
 from chainer_acvae.nn import KINDS
@@ -24,7 +25,7 @@ def fitted(columns: list[Column], train: Rows, pruned: Collection[str] = ()) -> 
                 summary.append(np.bincount(values.astype(int), minlength=len(column.categories)))
             elif len(values := cells.finite_numbers()[~cells.missing]):
                 low, high = values.min(), values.max()
-                summary.append(np.array([len(values), values.mean(), values.var(), low, high]))
+                summary.append(np.array([len(values), *mean_and_variance(values), low, high]))
     return {c.name: _fit(c, np.array(summaries[c.name]), c.name in pruned) for c in columns}
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.registry import cpu_target
 from numba.extending import register_jitable
 
 # NumPy's error model leaves out the zero-division check, which would stop vectorisation.
@@ -20,18 +22,35 @@ intrinsic: Any = numba.extending.intrinsic
 
 
 @functools.cache
-def _sources() -> str:
-    files = sorted(Path(__file__).parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
+def _build() -> str:
+    """Stands for the kernels' sources, the compiler and the processor that it compiles for."""
+    sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
+    target = numba.__version__, cpu_target.target_context.codegen().magic_tuple()
+    return hashlib.sha256(sources + repr(target).encode()).hexdigest()[:12]
+
+
+class _Cache(FunctionCache):
+    """Takes a damaged file for a missing one, so that the function is compiled and saved again."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:  # unpickling a damaged file can raise anything
+            try:
+                self.flush()
+            except OSError:  # it is not ours to replace
+                self.disable()
+            return None
 
 
 def loop(function: Callable[..., Any]) -> Any:
     """A function that Python calls. It is compiled at its first call, and kept on disk."""
-    # Numba's cache watches only the function's own file, and is filed under this name.
-    function.__qualname__ += f"_{_sources()}"
+    # Numba files its cache under this name. It watches only the function's own file, and two
+    # processors that start at once can each be left with the other's code.
+    function.__qualname__ += f"_{_build()}"
     compiled = numba.njit(function, error_model="numpy", nogil=True)
     with contextlib.suppress(RuntimeError):  # no folder is writable, so every process compiles
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)  # as enable_caching() does
     return compiled
 
 
