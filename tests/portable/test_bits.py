@@ -23,9 +23,10 @@ WIDTHS = {
 
 def measured(digits, *settings, python=sys.executable, **variables):
     command = [python, ROOT / "tests/released/measure.py", "portable", digits, *settings]
-    search = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    inherited = os.environ.get("PYTHONPATH") if python == sys.executable else None
+    search = os.pathsep.join(filter(None, [str(ROOT), inherited]))
     env = os.environ | variables | {"PYTHONPATH": search}
-    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    done = subprocess.run(command, env=env, input="", capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -45,9 +46,15 @@ def test_other_vector_widths(digits, width):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("variable", ["ACVAE_PYTHON_LOWEST", "ACVAE_PYTHON_ARM64"])
-def test_the_oldest_libraries_and_another_processor(digits, variable):
-    if variable not in os.environ:
+@pytest.mark.parametrize(
+    "name",
+    [
+        "LOWEST",
+        *(pytest.param(n, marks=pytest.mark.systems) for n in ("ARM64", "WINDOWS", "GLIBC")),
+    ],
+)
+def test_the_oldest_libraries_and_other_systems(digits, name):
+    if (variable := f"ACVAE_PYTHON_{name}") not in os.environ:
         pytest.skip(f"{variable} names no Python; .ci/run shows how to make it")
     assert measured(digits, "threads=2", python=os.environ[variable]) == STORED
 
