@@ -2,7 +2,7 @@
 
 python -m benchmarks.hiding OUT [--real FOLDER] [--data adult ...] [--methods ours ...]
 
-FOLDER has vowel_train.csv.gz, cells_test.csv.gz and so on. OUT keeps the runs, and a second call
+FOLDER has vowel_train.csv.gz, watch_test.npz and so on. OUT keeps the runs, and a second call
 goes on from them. The peers need: pip install neuroCombat concept-erasure fairlearn
 """
 
@@ -34,7 +34,7 @@ TABLES: dict[str, dict[str, Any]] = {
     "cells": {"nuisance": "dataset", "target": "cell_type", "ignore": ["cell_id"]},
     "dutch": {"nuisance": "sex", "target": "occupation"},
 }
-LIMITS = {"adult": 0.56, "dutch": 0.55, "vowel": 0.60, "cells": 0.77}
+LIMITS = {"adult": 0.56, "dutch": 0.55, "vowel": 0.60, "cells": 0.77, "watch": 0.60}
 
 
 def combat(x: Pair, s: Pair) -> Pair:
@@ -142,6 +142,9 @@ def measured(name: str, method: str, seed: int, out: Path, real: Path) -> dict[s
     if name in TABLES:
         train, test = (real / f"{name}_{part}.csv.gz" for part in ("train", "test"))
         settings |= {"data": train, "test_data": test, **TABLES[name]}
+    if name == "watch":
+        train, test = (real / f"watch_{part}.npz" for part in ("train", "test"))
+        settings |= {"data": train, "test_data": test, "network": "conv"}
     if method in PEERS:
         dataset = data.load(Config(**settings))
         splits, layouts = (dataset.train, dataset.test), dataset.schema.layouts

@@ -9,9 +9,10 @@ from chainer_acvae import interrupts
 
 with interrupts.held_back():
     from chainer_acvae import released
-    from chainer_acvae.api import align, train, tune
+    from chainer_acvae.api import align, load, train, tune, verify
     from chainer_acvae.core import AcvaeError, __version__
-    from chainer_acvae.inference.model import Model, load
+    from chainer_acvae.inference.model import Model
+    from chainer_acvae.methods.factory import NetworkSpec
 
 if TYPE_CHECKING:
     from chainer_acvae.auditing.given import audit
@@ -21,6 +22,7 @@ __all__ = [
     "AcvaeError",
     "InvariantEncoder",
     "Model",
+    "NetworkSpec",
     "TunedEncoder",
     "align",
     "audit",
@@ -28,6 +30,7 @@ __all__ = [
     "load",
     "train",
     "tune",
+    "verify",
 ]
 
 

@@ -6,10 +6,15 @@ from typing import Any
 
 from chainer_acvae.core import SHIPPED_DATA, Config
 from chainer_acvae.core.python_words import in_python, python_errors, warn_of
+from chainer_acvae.experiments.recorded import find
 from chainer_acvae.experiments.single import train_and_draw
 from chainer_acvae.inference.model import Model
+from chainer_acvae.inference.model import load as _load
 from chainer_acvae.training.loop import Observer, Training
+from chainer_acvae.training.verify import verify as train_again
 from chainer_acvae.tuning import STEPS
+
+load = python_errors()(_load)
 
 
 class Warner(Observer):
@@ -25,9 +30,21 @@ def train(out: str | Path | None = None, *, resume: bool = False, **settings: An
     """Train into the run folder `out`, as `acvae train` does, and return the model.
 
     `settings` are that command's flags, with `lambda_` for --lambda and `_` for `-`.
+    `network` may be a function that makes your own Chainer links, each from a `NetworkSpec`.
     """
     with python_errors():
         return train_and_draw(out, settings, resume, Warner())[0].model
+
+
+def verify(run: str | Path, *, epochs: int | None = None, network: Any = None) -> bool:
+    """Whether training the run again gives its bits. If not, a warning says what differs."""
+    with python_errors():
+        recorded = find(str(run), None, network)
+        verdict = train_again(recorded, recorded.replay(epochs, {}), Observer())
+    if verdict.differences:
+        causes = "; ".join([*verdict.differences, *verdict.environment])
+        warnings.warn(f"{run} differs first at epoch {verdict.epoch}: {causes}", stacklevel=2)
+    return not verdict.differences
 
 
 # These two import late, as scikit-learn would delay the first step of training.
@@ -41,12 +58,14 @@ def align(
     blur: float | None = None,
     seed: int = 0,
     device: str | int = "cpu",
+    network: Any = None,
 ) -> Model:
     """Give every group's codes one distribution, as `acvae align` does. It is our addition."""
     from chainer_acvae.experiments.aligning import align_run
 
     with python_errors():
-        aligned = align_run(run, out, map, blur, Config(seed=seed).seed, str(device))
+        seed = Config(seed=seed).seed
+        aligned = align_run(run, out, map, blur, seed, str(device), network=network)
     for note in aligned.notes:
         warnings.warn(in_python(note), stacklevel=2)
     return aligned.model

@@ -29,7 +29,7 @@ def test_it_gives_the_same_codes(encoder):
 
 def test_one_from_a_later_release_is_refused(encoder, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr("chainer_acvae.inference.model.PICKLE_VERSION", 5)
+        later.setattr("chainer_acvae.inference.model.PICKLE_VERSION", 99)
         stored = pickle.dumps(encoder)
-    with pytest.raises(chainer_acvae.AcvaeError, match="version 5.*upgrade"):
+    with pytest.raises(chainer_acvae.AcvaeError, match="version 99.*upgrade"):
         pickle.loads(stored)

@@ -143,7 +143,7 @@ def empty_move(path):
 
 def from_the_future(path):
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 3
+        file.attrs["format_version"] = 99
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def from_the_future(path):
             lambda path: shutil.copy(path.with_name("model.h5"), path),
             "not a snapshot",
         ),
-        ("snapshot.h5", from_the_future, "format version 3"),
+        ("snapshot.h5", from_the_future, "format version 99"),
         ("config.json", lambda path: path.write_text("{"), "damaged"),
         ("config.json", lambda path: path.write_text("[]"), "damaged"),
         ("config.json", empty_move, "damaged"),

@@ -88,7 +88,8 @@ class Aligner:
         drawn = self._posteriors(alignment, self._outputs, self._rows)[order]
         codes = drawn.sample(rng).astype(dtype)
         heads = {"adversary": (layouts.s, self._rows.s), "predictor": (layouts.y, self._rows.y)}
-        with chainer.using_device(method.device), using_engine(engine := method.engine):
+        seeded = method.seeded("own aligned heads")
+        with chainer.using_device(method.device), using_engine(engine := method.engine), seeded:
             for name in (name for name in heads if name in method.nets):
                 layout, stored = heads[name]
                 assert stored is not None, "a predictor has a target"

@@ -1,14 +1,17 @@
 """The audit of codes that come from anywhere, as a table's columns or as arrays."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from chainer_acvae.auditing.attack import DESCRIPTIONS
 from chainer_acvae.auditing.features import raw_features
+from chainer_acvae.auditing.model import audit_model
 from chainer_acvae.auditing.rows import Pair
 from chainer_acvae.auditing.whole import Options, audit_rows, bounded
 from chainer_acvae.core import AcvaeError, Config, storage
@@ -17,6 +20,7 @@ from chainer_acvae.data import Dataset
 from chainer_acvae.data.prepare import tables
 from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of
 from chainer_acvae.data.readers.table import Table
+from chainer_acvae.training.saved import open_run
 
 
 def audit_columns(
@@ -45,7 +49,7 @@ def audit_columns(
 @python_errors({"--nuisance": "nuisance", "leave it out with --ignore": "leave it out"})
 def audit(
     codes: Any,
-    nuisance: Any,
+    nuisance: Any = None,
     target: Any = None,
     *,
     raw: Any = None,
@@ -54,6 +58,7 @@ def audit(
     kinds: dict[str, str] | None = None,
     seed: int = 0,
     quick: bool = False,
+    network: Any = None,
 ) -> dict[str, Any]:
     """What new adversaries learn from any `codes`, as the content of audit.json.
 
@@ -61,7 +66,17 @@ def audit(
     that the codes came from. `held_out` is a mask of the rows to score on; by default a fifth.
     `split_by` has each row's subject, where one has several rows. `quick` leaves out the patient
     adversaries.
+
+    In place of `codes` give a run's folder, with its `network` if that is your own.
     """
+    if isinstance(codes, str | os.PathLike):
+        if any(each is not None for each in (nuisance, target, raw, held_out, split_by, kinds)):
+            raise AcvaeError("a run knows its own data, so it takes only seed, quick and network")
+        options = Options(Config(seed=seed).seed, quick)
+        with threadpool_limits(1):
+            return audit_model(*open_run(os.fspath(codes), "cpu", network), options)
+    if nuisance is None:
+        raise AcvaeError("to audit codes, give their nuisance")
     rows = len(Arrays.of("codes", codes, {}).x)
     named = (
         dict(nuisance.items())

@@ -7,7 +7,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from chainer_acvae.aligning import MAPS
-from chainer_acvae.cli.common import Commands, add_command, add_run_arguments, seed
+from chainer_acvae.cli.common import Commands, add_command, add_run_arguments, network_of, seed
 
 CREDIT = (
     "Aligning is our addition to the papers, after Balunovic, Ruoss and Vechev, "
@@ -34,7 +34,7 @@ def align(arguments: argparse.Namespace) -> None:
     print(CREDIT, flush=True)
     bar = functools.partial(tqdm, desc="Fitting the flow", disable=None, leave=False)
     options = arguments.map, arguments.blur, arguments.seed, arguments.device
-    aligned = align_run(arguments.run, arguments.out, *options, bar)
+    aligned = align_run(arguments.run, arguments.out, *options, bar, network_of(arguments))
     print("\nOn training rows that the maps were not fitted to:")
     print(f"  {'map':<10}{'leak (AUC)':<16}{aligned.kept_name}")
     for name, it in aligned.scores.items():

@@ -12,10 +12,11 @@ from chainer_acvae.cli.common import (
     Commands,
     add_command,
     add_run_arguments,
+    model_of,
     seed,
 )
 from chainer_acvae.core import READING, AcvaeError, counted, flag
-from chainer_acvae.inference.model import Model, load
+from chainer_acvae.inference.model import Model
 
 if TYPE_CHECKING:  # each command imports these itself: Arrow and pandas would delay the others
     from chainer_acvae.data.output import Part
@@ -51,14 +52,14 @@ def add_row_flags(parser: argparse.ArgumentParser) -> None:
 
 def encode(arguments: argparse.Namespace) -> None:
     """Write a code for each row of a file, in order."""
-    _write(load(arguments.run, arguments.device), arguments, lambda z, encoding: {"z": z})
+    _write(model_of(arguments), arguments, lambda z, encoding: {"z": z})
 
 
 def predict(arguments: argparse.Namespace) -> None:
     """Write a supervised model's prediction for each row of a file."""
     from chainer_acvae.inference import serving
 
-    model = load(arguments.run, arguments.device)
+    model = model_of(arguments)
     model.require("predictor")
     _write(model, arguments, lambda z, encoding: serving.predictions(model, z))
 
@@ -66,10 +67,10 @@ def predict(arguments: argparse.Namespace) -> None:
 def transfer_file(arguments: argparse.Namespace) -> None:
     from chainer_acvae.inference import serving
 
-    model = load(arguments.run, arguments.device)
+    model = model_of(arguments)
     if arguments.to is None:
         raise AcvaeError(f"give --to, with the value of {model.schema.nuisance.name!r} to swap in")
-    default = "transfer.npz" if model.schema.image_shape else "transfer.csv"
+    default = "transfer.npz" if model.method.layouts.x.shape else "transfer.csv"
     arguments.out = arguments.out or Path(default)
     to = arguments.to[-1]
     if model.schema.other_nuisances:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from chainer_acvae.cli.common import Commands, add_command, add_run_arguments, seed
+from chainer_acvae.cli.common import Commands, add_command, add_run_arguments, network_of, seed
 from chainer_acvae.cli.train import FORMS, GROUPS
 from chainer_acvae.core import READING, AcvaeError, Config, flag
 
@@ -50,9 +50,11 @@ def audit(arguments: argparse.Namespace) -> None:
     ):
         raise AcvaeError("to audit a file of codes, name its --nuisance; a run knows its own data")
     elif fresh:
-        found = auditing.audit_fresh_rows(run, Path(fresh), given, out, options, device, print)
+        found = auditing.audit_fresh_rows(
+            run, Path(fresh), given, out, options, device, print, network_of(arguments)
+        )
     else:
-        found = auditing.audit_run(run, out, options, device)
+        found = auditing.audit_run(run, out, options, device, network_of(arguments))
     print(table(found), end="\n\n")
     print(f"In {auditing.audit_folder(run, out, fresh)}: {', '.join(auditing.FILES)}\n")
     print(found["verdict"])

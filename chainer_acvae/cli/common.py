@@ -1,8 +1,16 @@
 """What several commands share."""
 
 import argparse
+import runpy
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeAlias
+
+from chainer_acvae.core import AcvaeError
+from chainer_acvae.core.config import NETWORKS
+from chainer_acvae.core.errors import blaming
+from chainer_acvae.inference.model import Model, load
 
 Commands: TypeAlias = Any  # argparse does not make its subparsers' type public
 READING_HELP = {
@@ -32,6 +40,33 @@ def add_command(
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder, a model.h5, or pretrained")
     parser.add_argument("--device", default="cpu", help="cpu (default), auto, or a GPU's number")
+    add_network_flag(parser)
+
+
+def add_network_flag(parser: argparse.ArgumentParser) -> None:
+    meaning = "what makes the run's networks, if they are your own"
+    parser.add_argument("--network", metavar="FILE.py:FUNCTION", help=meaning)
+
+
+def network_of(arguments: argparse.Namespace) -> Any:
+    """Only the command line can name code to run. No stored file does."""
+    if (given := arguments.network) is None or given in NETWORKS:
+        return given
+    file, _, name = given.rpartition(":")
+    if not (file.endswith(".py") and name):
+        raise AcvaeError(f"--network must be mlp, conv or FILE.py:FUNCTION, not {given!r}")
+    if not (path := Path(file).expanduser()).is_file():
+        raise AcvaeError(f"there is no file {file}")
+    sys.path.append(str(path.resolve().parent))  # for the files beside it that it imports
+    with blaming(f"running {file} failed"):
+        function = runpy.run_path(str(path)).get(name)
+    if not callable(function):
+        raise AcvaeError(f"{file} has no function {name!r}")
+    return function
+
+
+def model_of(arguments: argparse.Namespace) -> Model:
+    return load(arguments.run, getattr(arguments, "device", "cpu"), network=network_of(arguments))
 
 
 def add_worker_flags(parser: argparse.ArgumentParser) -> None:

@@ -5,11 +5,18 @@ import json
 from pathlib import Path
 
 from chainer_acvae.cli import apply
-from chainer_acvae.cli.common import Commands, add_command, add_run_arguments, seed
+from chainer_acvae.cli.common import (
+    Commands,
+    add_command,
+    add_network_flag,
+    add_run_arguments,
+    model_of,
+    network_of,
+    seed,
+)
 from chainer_acvae.cli.console import print_summary
 from chainer_acvae.core import AcvaeError
 from chainer_acvae.inference.export import PARTS, write
-from chainer_acvae.inference.model import load
 from chainer_acvae.training import saved
 
 
@@ -21,6 +28,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder, a model.h5, or pretrained")
     parser.add_argument("-o", "--out", type=Path, required=True, help=".safetensors or .onnx")
     parser.add_argument("--part", choices=PARTS, help="one network alone (default: all)")
+    add_network_flag(parser)
     for name, command, picture in ("sample", sample, "samples"), ("transfer", transfer, "transfer"):
         parser = add_command(commands, name, command)
         add_run_arguments(parser)
@@ -32,7 +40,7 @@ def add_commands(commands: Commands) -> None:
         type=Path,
         metavar="FILE",
         help=f"rows to decode under --to; -o is then {apply.OUTPUT_HELP} (default: ./transfer.csv, "
-        "or ./transfer.npz for images)",
+        "or ./transfer.npz for images and signals)",
     )
     swapped = "the nuisance value to give FILE's rows; with several, COLUMN=VALUE for each"
     parser.add_argument("--to", action="append", metavar="VALUE", help=swapped)
@@ -41,7 +49,7 @@ def add_commands(commands: Commands) -> None:
 
 def evaluate(arguments: argparse.Namespace) -> None:
     """Measure a saved model on its test set."""
-    model, dataset = saved.open_run(arguments.run, arguments.device)
+    model, dataset = saved.open_run(arguments.run, arguments.device, network_of(arguments))
     metrics = saved.evaluate(model, dataset)
     if arguments.json:
         print(json.dumps(metrics, indent=2))
@@ -51,7 +59,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
 
 def export(arguments: argparse.Namespace) -> None:
     """Write a model as safetensors or ONNX, and say how to prepare its input."""
-    instructions = write(load(arguments.run), arguments.out, arguments.part)
+    instructions = write(model_of(arguments), arguments.out, arguments.part)
     print(f"Wrote {arguments.out}", *instructions, sep="\n")
 
 
@@ -59,7 +67,7 @@ def sample(arguments: argparse.Namespace) -> None:
     """Draw images from the prior (Wang Fig. 4 and 5)."""
     from chainer_acvae.figures import run, save
 
-    figure = run.sample_figure(load(arguments.run, arguments.device), arguments.seed)
+    figure = run.sample_figure(model_of(arguments), arguments.seed)
     print("Wrote", save(figure, arguments.out or Path("samples.png")))
 
 
@@ -72,8 +80,8 @@ def transfer(arguments: argparse.Namespace) -> None:
 
     from chainer_acvae.figures import run, save
 
-    if not load(arguments.run).schema.image_shape:
+    if not model_of(arguments).schema.image_shape:
         raise AcvaeError("this run's data are not images: give acvae transfer RUN FILE --to VALUE")
-    model, dataset = saved.open_run(arguments.run, arguments.device)
+    model, dataset = saved.open_run(arguments.run, arguments.device, network_of(arguments))
     figure = run.transfer_figure(model, dataset.test, arguments.seed)
     print("Wrote", save(figure, arguments.out or Path("transfer.png")))

@@ -3,7 +3,7 @@
 import argparse
 from typing import Any
 
-from chainer_acvae.cli.common import READING_FORMS, READING_HELP, Commands, add_command
+from chainer_acvae.cli.common import READING_FORMS, READING_HELP, Commands, add_command, network_of
 from chainer_acvae.cli.console import Console, print_summary
 from chainer_acvae.core import CHOICES, SETTINGS, WEIGHTS, Config, flag
 from chainer_acvae.experiments.single import train_and_draw
@@ -23,6 +23,8 @@ GROUPS = {
         "hidden": "tanh units per hidden layer",
         "layers": "hidden layers of the encoders, decoders and adversary; not of a predictor, "
         "nor of xie's adversary",
+        "network": "mlp, as in the papers; conv, our addition, for signals and images; "
+        "or FILE.py:FUNCTION, which makes your own",
     },
     "training": {
         "epochs": "passes over the training set",
@@ -56,6 +58,7 @@ FORMS: dict[str, dict[str, Any]] = {  # of the flags whose defaults do not show 
     "ignore": {"action": "extend", "nargs": "+", "metavar": "COLUMNS"},
     "kinds": {"action": "extend", "nargs": "+", "metavar": "COLUMN=KIND"},
     **READING_FORMS,
+    "network": {"metavar": "NAME"},
     "threads": {"type": int, "metavar": "N"},
     "validation": {"action": "store_true", "default": None},
 }
@@ -81,6 +84,7 @@ def add_commands(commands: Commands) -> None:
 def train(arguments: argparse.Namespace) -> None:
     """Train a model. The defaults are the experiment of Wang et al."""
     given = {name: getattr(arguments, name, None) for name in SETTINGS.values()}
+    given["network"] = network_of(arguments)
     options = {name: value for name, value in given.items() if value is not None}
     training, folder, pictures = train_and_draw(arguments.out, options, arguments.resume, Console())
     print()

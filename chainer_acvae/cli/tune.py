@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from chainer_acvae.cli.common import Commands, add_command, add_worker_flags, seed
+from chainer_acvae.cli.common import Commands, add_command, add_worker_flags, network_of, seed
 from chainer_acvae.cli.train import FORMS, GROUPS
 from chainer_acvae.core import flag
 from chainer_acvae.tuning import STEPS
@@ -35,6 +35,8 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--certified", action="store_true", help=meaning)
     parser.add_argument("--seed", type=seed, help="of the splits and the trials (default: 0)")
     parser.add_argument("--device", help="cpu (default), auto, or a GPU's number")
+    meaning = "mlp (default); conv, for signals and images; or FILE.py:FUNCTION, for your own"
+    parser.add_argument("--network", metavar="NAME", help=meaning)
     add_worker_flags(parser)
     group = parser.add_argument_group("data")
     for name in DATA:
@@ -49,6 +51,7 @@ def tune(arguments: argparse.Namespace) -> int:
     from chainer_acvae.experiments import tuning  # scikit-learn is slow to import
 
     given = {name: getattr(arguments, name) for name in (*DATA, "seed", "device")}
+    given["network"] = network_of(arguments)
     tuner = tuning.Tuner(
         **{name: getattr(arguments, name) for name in SEARCH},
         note=functools.partial(print, flush=True),

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import shlex
 
-from chainer_acvae.cli.common import Commands, add_command
+from chainer_acvae.cli.common import Commands, add_command, add_network_flag, network_of
 from chainer_acvae.cli.console import Console
 from chainer_acvae.core import CHOICES
 from chainer_acvae.core.processes import start_module
@@ -25,13 +25,14 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--device", help="cpu, auto, or a GPU's number (default: the run's)")
     parser.add_argument("--threads", type=int, metavar="N", help="(default: the run's)")
     parser.add_argument("--engine", choices=CHOICES["engine"], help="(default: the run's)")
+    add_network_flag(parser)
 
 
 def verify(arguments: argparse.Namespace) -> int:
     """Train a run again and compare its bits. Exits with 1 if they differ."""
     given = {name: getattr(arguments, name) for name in WHERE}
     where = {name: value for name, value in given.items() if value is not None}
-    recorded = find(arguments.run, arguments.row)
+    recorded = find(arguments.run, arguments.row, network_of(arguments))
     config, began = recorded.replay(arguments.epochs, where), recorded.manifest.environment
     if config.arithmetic == "chainer" and config.device == "cpu":
         if obstacle := cpu_kernels.obstacle(began):
@@ -58,7 +59,7 @@ def verify(arguments: argparse.Namespace) -> int:
 def _in_a_new_process(arguments: argparse.Namespace, variables: dict[str, str]) -> int:
     shown = " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
     print(f"Taking on the run's kernels: {shown}", flush=True)
-    given = {name: getattr(arguments, name) for name in (*WHERE, "epochs", "row")}
+    given = {name: getattr(arguments, name) for name in (*WHERE, "epochs", "row", "network")}
     flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
     child = start_module(__package__, ["verify", *flags, "--", arguments.run], variables)
     with contextlib.suppress(KeyboardInterrupt):  # the child has it too, and reports it

@@ -5,7 +5,7 @@ import math
 import numbers
 import os
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ CHOICES = {
     "engine": ("fused", "stock", "portable"),
     "missing": ("drop", "fill"),
 }
+NETWORKS = ("mlp", "conv")
 SHIPPED_DATA = ("mnist", "adult", "german")
 RANGES = {
     "k": (1, 1_000),
@@ -35,6 +36,21 @@ READING = ("na_values", "encoding", "columns")  # how a file is read, for traini
 ADJUSTABLE = ("epochs", "device", "threads", "engine")
 
 
+class OwnNetworks(str):
+    """The setting "own", with the user's function that makes the networks. Files keep the word."""
+
+    factory: Callable[..., Any]
+
+    @classmethod
+    def made_by(cls, factory: Callable[..., Any]) -> "OwnNetworks":
+        setting = cls("own")
+        setting.factory = factory
+        return setting
+
+    def __deepcopy__(self, memo: object) -> "OwnNetworks":
+        return self  # `dataclasses.asdict` must not copy what the function holds
+
+
 @dataclass(frozen=True, kw_only=True)
 class Config:
     method: str = "censored"
@@ -49,6 +65,7 @@ class Config:
     latent: int = 20
     hidden: int = 500
     layers: int = 1
+    network: str = "mlp"  # one of NETWORKS, or a function that makes them, which becomes "own"
     learning_rate: float = 1e-3
     seed: int = 0
     dtype: str = "float32"
@@ -79,6 +96,10 @@ class Config:
             object.__setattr__(self, field.name, _checked(field.name, getattr(self, field.name)))
         if self.engine == "portable" and self.dtype != "float32":
             raise AcvaeError(f"--engine portable is specified for float32, not {self.dtype}")
+        if self.network != "mlp":
+            if self.engine == "portable":
+                raise AcvaeError("--engine portable is specified for --network mlp alone")
+            object.__setattr__(self, "engine", "stock")  # the tape knows only perceptrons
 
     @property
     def nuisances(self) -> tuple[str, ...]:
@@ -86,7 +107,9 @@ class Config:
 
     @property
     def format_version(self) -> int:
-        """Of its files. Releases that know only version 1 would misread these settings."""
+        """Of its files. Releases that know only earlier versions would misread these settings."""
+        if self.network != "mlp":
+            return 3
         return 2 if self.other_nuisances or self.split_by else 1
 
     @property
@@ -108,8 +131,18 @@ class Config:
             return self
         return self.replace(data=other.data, test_data=self.test_data and other.test_data)
 
+    def with_network(self, network: Any) -> "Config":
+        """A stored run, with the function that makes its networks handed in again."""
+        given = self if network is None else self.replace(network=network)
+        if given.network != self.network:
+            raise AcvaeError(
+                f"this run was trained with --network {self.network}, and takes no other"
+            )
+        return given
+
     def to_json(self) -> dict[str, Any]:
-        return {name.rstrip("_"): value for name, value in dataclasses.asdict(self).items()}
+        values = dataclasses.asdict(self) | {"network": str(self.network)}
+        return {name.rstrip("_"): value for name, value in values.items()}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Config":
@@ -138,6 +171,12 @@ def _checked(name: str, value: Any) -> Any:
     if name in CHOICES:
         require(value in CHOICES[name], "one of " + ", ".join(CHOICES[name]))
         return str(value)
+    if name == "network":
+        if callable(value) and not hasattr(value, "namedparams"):  # a link is no factory
+            return OwnNetworks.made_by(value)
+        known = isinstance(value, str) and value in (*NETWORKS, "own")
+        require(known, "mlp, conv, or a function that makes the networks")
+        return value
     if name in RANGES:
         low, high = RANGES[name]
         whole = is_number and isinstance(value, numbers.Integral)

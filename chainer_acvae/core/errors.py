@@ -17,3 +17,15 @@ def refusing(problem: str, *causes: type[Exception]) -> Iterator[None]:
         raise
     except causes as error:
         raise AcvaeError(f"{problem}: {getattr(error, 'strerror', None) or error}") from error
+
+
+@contextlib.contextmanager
+def blaming(problem: str) -> Iterator[None]:
+    """For the user's own code. In Python its traceback is shown too, as the cause."""
+    try:
+        yield
+    except AcvaeError:
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())
+        raise AcvaeError(f"{problem}: {type(error).__name__}: {cause}") from error

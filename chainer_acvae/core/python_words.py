@@ -12,7 +12,7 @@ SWITCHES = "resume", "certified"
 OPTIONS = "out", "to", "map", "blur", "max_leak", "steps", "blind", "workers", *SWITCHES
 ARGUMENTS = {flag(name): name for name in (*reversed(SETTINGS.values()), *OPTIONS)}
 VALUES = "|".join(
-    ["vib, vfae or xie", "censored|invariant|vib|vfae|xie|none|linear|sparing|quantile"]
+    ["vib, vfae or xie", "censored|invariant|vib|vfae|xie|none|linear|sparing|quantile|mlp|conv"]
     + list(map("|".join, CHOICES.values()))
 )
 FLAG = re.compile(
@@ -35,6 +35,7 @@ def in_python(message: str, phrases: Mapping[str, str] | None = None) -> str:
         value = match["number"] or (match["text"] and repr(match["text"]))
         return f"{name}={value}" if value else f"{name}=True" if name in SWITCHES else name
 
+    message = message.replace("--network FILE.py:FUNCTION", "network=FUNCTION")
     for ours, theirs in (phrases or {}).items():
         message = message.replace(ours, theirs)
     # A whole command stays one, since it is for a shell.

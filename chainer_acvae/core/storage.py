@@ -17,9 +17,10 @@ import numpy as np
 from chainer_acvae import interrupts
 from chainer_acvae.core.errors import AcvaeError, refusing
 
-FORMAT_VERSION, LATEST_VERSION = 1, 2  # a file gets the lowest that can describe it
-# Of a model alone, whose map earlier releases would overlook; and one with later kinds of step.
-ALIGNED_VERSION, LATEST_MODEL_VERSION = 3, 4
+FORMAT_VERSION, LATEST_VERSION = 1, 3  # a file gets the lowest that can describe it
+# Of a model alone: with a map, with later kinds of step in it, and with other networks than MLPs.
+ALIGNED_VERSION, LATER_STEPS_VERSION, NETWORKS_VERSION = 3, 4, 5
+LATEST_MODEL_VERSION = NETWORKS_VERSION
 PARTIAL = ".partial"
 
 

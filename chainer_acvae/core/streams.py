@@ -1,7 +1,10 @@
 """Seeded random numbers, always drawn on the host so that every device sees the same ones."""
 
+import contextlib
 import hashlib
 import zlib
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +15,19 @@ def stream(seed: int, purpose: str, epoch: int = 0) -> np.random.Generator:
     """A generator that depends on its arguments alone, so a snapshot needs no random state."""
     key = (zlib.crc32(purpose.encode()), epoch)
     return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key)))
+
+
+@contextlib.contextmanager
+def seeded_globally(rng: np.random.Generator, xp: Any = np) -> Iterator[None]:
+    """For users' own links: Chainer's initialisers and dropout draw from the global generators."""
+    seed, before = int(rng.integers(2**32)), np.random.get_state()
+    np.random.seed(seed)
+    if xp is not np:
+        xp.random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(before)
 
 
 def fingerprint() -> str:

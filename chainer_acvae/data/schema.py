@@ -11,7 +11,8 @@ import numpy as np
 
 from chainer_acvae.nn import GAUSSIAN, KINDS, Layout, Layouts
 
-OPTIONAL = ("constant", "lost", "other_nuisances")  # stored only where they say something
+# Stored only where they say something.
+OPTIONAL = ("constant", "lost", "other_nuisances", "signal_shape")
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Schema:
     features: tuple[Column, ...] = ()  # in the user's order; empty for images
     image_shape: tuple[int, ...] | None = None
     other_nuisances: tuple[Column, ...] = ()
+    signal_shape: tuple[int, ...] = ()  # of a row, if the features are an array's, by channel
 
     @property
     def nuisances(self) -> tuple[Column, ...]:
@@ -60,7 +62,9 @@ class Schema:
     @property
     def layouts(self) -> Layouts:
         pixels = self.image_shape and Layout.of(bernoulli=math.prod(self.image_shape))
-        x = pixels or _layout(*self.features)
+        shape = self.image_shape or self.signal_shape
+        shape = (1, *shape) if self.image_shape and len(shape) == 2 else shape  # grey
+        x = dataclasses.replace(pixels or _layout(*self.features), shape=shape)
         y = _layout(self.target) if self.target else Layout()
         return Layouts(x, _layout(*self.nuisances), y)
 
@@ -87,6 +91,7 @@ class Schema:
             features=tuple(map(column, stored["features"])),
             image_shape=stored["image_shape"] and tuple(stored["image_shape"]),
             other_nuisances=tuple(map(column, stored.get("other_nuisances", ()))),
+            signal_shape=tuple(stored.get("signal_shape", ())),
         )
 
 

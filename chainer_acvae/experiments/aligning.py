@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from chainer_acvae.aligning.aligner import Progress
 from chainer_acvae.aligning.choice import Aligned, align, check_options
@@ -19,11 +20,12 @@ def align_run(
     seed: int,
     device: str = "cpu",
     progress: Progress = iter,
+    network: Any = None,
 ) -> Aligned:
     check_options(kind, blur)
     folder = RunFolder(out)
     folder.refuse_contents()
-    model, dataset = open_run(run, device)
+    model, dataset = open_run(run, device, network)
     if dataset.has_new_groups and kind != "none":
         raise AcvaeError(
             "a map serves only the groups that it was fitted to, and this run's held-out rows "

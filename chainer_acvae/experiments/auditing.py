@@ -26,9 +26,10 @@ def audit_run(
     out: str | Path | None = None,
     options: Options = DEFAULTS,
     device: str = "cpu",
+    network: Any = None,
 ) -> dict[str, Any]:
     """Audits a run folder or a model.h5 on one thread, and gives the content of audit.json."""
-    model, dataset = open_run(path, device)
+    model, dataset = open_run(path, device, network)
     return _written(audit_folder(path, out), lambda: audit_model(model, dataset, options))
 
 
@@ -40,9 +41,10 @@ def audit_fresh_rows(
     options: Options,
     device: str,
     note: Callable[[str], object],
+    network: Any = None,
 ) -> dict[str, Any]:
     """As `audit_run`, on the rows of a file. It is read as in training, but for `reading`."""
-    model, dataset = open_run(path, device)
+    model, dataset = open_run(path, device, network)
     dataset = data.with_test_rows(dataset, file, model.config.replace(**reading))
     if dataset.new_groups and model.encoding_takes_s:
         name, labels = next(iter(dataset.new_groups.items()))

@@ -1,17 +1,27 @@
 """Finds what there is to verify: a run folder, a run that ships, or a row of a runs.csv."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from chainer_acvae.core import AcvaeError, storage
 from chainer_acvae.experiments.results import read_table
-from chainer_acvae.inference.model import PRETRAINED
+from chainer_acvae.inference.model import PRETRAINED, load
 from chainer_acvae.training.folder import Manifest, RunFolder, run_name
 from chainer_acvae.training.verify import Recorded
 
 SHIPPED = {"pretrained": PRETRAINED, "portable": PRETRAINED / "portable"}
 
 
-def find(name: str, row: str | None) -> Recorded:
+def find(name: str, row: str | None, network: Any = None) -> Recorded:
+    recorded = _find(name, row)
+    config = recorded.manifest.config.with_network(network)
+    if config.network == "own" and recorded.weights:
+        load(recorded.name, network=network)  # which refuses another function, before training
+    return replace(recorded, manifest=replace(recorded.manifest, config=config))
+
+
+def _find(name: str, row: str | None) -> Recorded:
     path = Path(name)
     if row is not None or path.suffix.lower() == ".csv" and not path.is_dir():
         return _row(path, row)

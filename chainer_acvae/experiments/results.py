@@ -26,13 +26,14 @@ ENVIRONMENT = ("chainer_acvae", "python", "chainer", "numpy", "blas", "blas_kern
 SCORES = sorted(METRICS, key=lambda name: name.startswith("prediction"))  # in the released order
 LATER = ("simd", "arithmetic", "data_sha256")  # optional, and last, so that no column moves
 LATER_SETTINGS = (*READING, "other_nuisances", "split_by")
+LATEST_SETTINGS = ("network",)
 # How many strict adversaries the audit had; six if a row does not say. And a new probe's score.
 LATER_FIGURES = ("adversaries", "kept_accuracy", "kept_r2")
 LABELS = ("weights_sha256", *ENVIRONMENT, *LATER)
 COLUMNS = (
-    *(name for name in SETTINGS if name not in LATER_SETTINGS),
+    *(name for name in SETTINGS if name not in LATER_SETTINGS + LATEST_SETTINGS),
     *(*SCORES, *AUDIT, "weights_sha256", *ENVIRONMENT, "format_version", *LATER),
-    *(*LATER_SETTINGS, *LATER_FIGURES),
+    *(*LATER_SETTINGS, *LATER_FIGURES, *LATEST_SETTINGS),
 )
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
@@ -71,6 +72,8 @@ def write_table(path: Path, results: Sequence[Result]) -> None:
     writer.writeheader()
     for result in results:
         row = result.config.to_json() | result.figures | result.labels
+        if result.config.network == "mlp":  # as in the tables from before there were others
+            del row["network"]
         row["format_version"] = result.config.format_version
         writer.writerow({column: _to_cell(value) for column, value in row.items()})
     storage.write_atomically(path, text.getvalue().encode())

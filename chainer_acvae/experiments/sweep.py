@@ -18,7 +18,7 @@ from chainer_acvae.training.folder import RunFolder
 Slot: TypeAlias = Callable[[Job, Path], None]  # finishes one job at a time, or raises
 DATA_SETTINGS = (
     *("data", "test_data", "nuisance", "target", "ignore", "kinds", "missing", *READING),
-    *("other_nuisances", "split_by", "cond", "validation", "seed", "dtype"),
+    *("other_nuisances", "split_by", "cond", "validation", "seed", "dtype", "network"),
 )
 
 

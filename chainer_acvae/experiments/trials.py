@@ -8,6 +8,7 @@ from chainer_acvae.auditing.bound import Bound
 from chainer_acvae.auditing.quick import LeakAndKept
 from chainer_acvae.auditing.whole import bounded
 from chainer_acvae.core import Config, refusing, storage
+from chainer_acvae.experiments.grid import Job
 from chainer_acvae.training.folder import TRIAL_RECORD
 from chainer_acvae.tuning.trial import Candidate, run_trial
 
@@ -22,6 +23,11 @@ def write_trial(config: Config, maps: Sequence[str], path: Path) -> None:
         "candidates": [each.to_json() for each in candidates],
     }
     storage.write_json(path / TRIAL_RECORD, {"format_version": storage.FORMAT_VERSION, **record})
+
+
+def in_this_process(job: Job, path: Path) -> None:
+    """A sweep's slot for users' own networks, whose code no worker has."""
+    write_trial(job.config, job.maps, path)
 
 
 def forget_unless_on(data_sha256: str, path: Path) -> bool:

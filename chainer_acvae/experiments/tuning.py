@@ -1,5 +1,6 @@
 """A search in a folder: its trials on the sweep's workers, the final run, and its audit."""
 
+import contextlib
 import dataclasses
 import shutil
 import time
@@ -22,7 +23,7 @@ from chainer_acvae.experiments import cluster
 from chainer_acvae.experiments.auditing import write_audit
 from chainer_acvae.experiments.grid import Job
 from chainer_acvae.experiments.sweep import sweep
-from chainer_acvae.experiments.trials import forget_unless_on, read_trial
+from chainer_acvae.experiments.trials import forget_unless_on, in_this_process, read_trial
 from chainer_acvae.experiments.worker import is_finished
 from chainer_acvae.figures.tradeoff import tradeoff_figure
 from chainer_acvae.inference.model import Model, load
@@ -69,6 +70,8 @@ class Tuner:
             raise AcvaeError(f"tuning chooses {flag(chosen[0])} itself")
         config = Config(threads=1, device="cpu", cond="partial").replace(**settings)
         whole, dataset = data.load(config), data.load(config.replace(validation=True))
+        if config.network != "mlp":  # a refusal now, and not one from each trial
+            methods.build(config.replace(device="cpu"), whole.schema.layouts)
         for line in whole.notes:
             self.note(line)
         for column, *values in zip(
@@ -89,7 +92,9 @@ class Tuner:
         with folder.locked():
             self._begin(folder, record)
             candidates, models = self._trials(search, config)
-            outcome = search.choose(candidates, lambda of: load(models[of]), limit, self.note)
+            outcome = search.choose(
+                candidates, lambda of: load(models[of], network=of.network), limit, self.note
+            )
             final = search.final_config(outcome.chosen, len(whole.train))
             self.note(f"Training {outcome.chosen} on all {len(whole.train):,} training rows.")
             place = Path("runs", run_name(final))
@@ -164,7 +169,11 @@ class Tuner:
             f"{len(search.dataset.test):,} validation rows: {len(left)} to go."
         )
         failure = None
-        with cluster.slots_for(self.scheduler, self.workers, given.device, self.note) as slots:
+        with (
+            contextlib.nullcontext([in_this_process])
+            if given.network == "own"
+            else cluster.slots_for(self.scheduler, self.workers, given.device, self.note)
+        ) as slots:
             for number, (job, failure) in enumerate(sweep(left, folder, slots), 1):
                 clock = tqdm.format_interval(time.monotonic() - began)
                 result = f"FAILED: {failure}" if failure else "done"

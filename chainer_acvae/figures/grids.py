@@ -52,7 +52,7 @@ def grid_figure(panels: Sequence[tuple[str, np.ndarray | None]], columns: int = 
         if grid is None:
             axes.text(0.5, 0.5, "not run", ha="center", color="grey")
         else:
-            axes.imshow(np.block(list(map(list, grid))), cmap="gray", vmin=0, vmax=1)
+            axes.imshow(np.vstack(list(map(np.hstack, grid))), cmap="gray", vmin=0, vmax=1)
     return figure
 
 
@@ -73,5 +73,8 @@ def _under_each_value(model: Model, z: np.ndarray) -> list[np.ndarray]:
 
 
 def _as_images(model: Model, rows: list[np.ndarray]) -> np.ndarray:
-    """Shape (rows, columns, height, width)."""
-    return np.reshape(rows, (len(rows), -1, *(model.schema.image_shape or ())))
+    """Shape (rows, columns, height, width), and then 3 for colours. Other channels are averaged."""
+    x = model.method.layouts.x
+    channels, *size = x.channels_first
+    images = np.array(rows)[..., x.channels().T].reshape(len(rows), -1, *size, channels)
+    return images[..., :3] if channels in (3, 4) else images.mean(axis=-1)

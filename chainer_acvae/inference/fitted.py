@@ -12,6 +12,7 @@ from chainer_acvae.inference.posteriors import Posteriors
 from chainer_acvae.methods import Method
 
 ROWS_AT_ONCE = 2048
+SHAPED_ROWS_AT_ONCE = 256  # a convolution holds many times its input
 
 
 class Fitted:
@@ -98,9 +99,10 @@ class Fitted:
     def _infer(self, forward: Callable[..., Any], rows: np.ndarray, s: Any) -> np.ndarray:
         """Runs `forward(rows, s)` on the device, a slice at a time."""
         method, outputs = self.method, []
+        size = ROWS_AT_ONCE if self.config.network == "mlp" else SHAPED_ROWS_AT_ONCE
         with method.inferring():
-            for start in range(0, len(rows), ROWS_AT_ONCE):
-                part, send = slice(start, start + ROWS_AT_ONCE), method.device.send
+            for start in range(0, len(rows), size):
+                part, send = slice(start, start + size), method.device.send
                 nuisance = None if s is None else method.layouts.s.expand(send(s[part]))
                 outputs.append(to_host(forward(send(rows[part]), nuisance).array))
         return np.concatenate(outputs)

@@ -9,8 +9,8 @@ from chainer_acvae import methods
 from chainer_acvae.core import AcvaeError, Config, chainer, refusing, storage
 from chainer_acvae.core.devices import gpu_problem, resolve_device
 from chainer_acvae.core.python_words import python_errors
-from chainer_acvae.core.storage import ALIGNED_VERSION, LATEST_MODEL_VERSION
 from chainer_acvae.data import Schema
+from chainer_acvae.inference import recognition
 from chainer_acvae.inference.alignment import Alignment
 from chainer_acvae.inference.fitted import Fitted
 
@@ -24,21 +24,23 @@ class Model(Fitted):
     __module__ = "chainer_acvae"  # pickles name the public API alone
 
     def save(self, path: str | Path) -> None:
-        version = _aligned_version(self) or self.config.format_version
-        storage.write_archive(Path(path), "model", *_contents(self), version)
+        version = _later_version(self) or self.config.format_version
+        storage.write_archive(Path(path), "model", *_stored(self), version)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"version": _aligned_version(self) or PICKLE_VERSION, "contents": _contents(self)}
+        if self.config.network == "own":
+            raise AcvaeError("a pickle cannot hold your own networks: use model.save, and load")
+        return {"version": _later_version(self) or PICKLE_VERSION, "contents": _stored(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "version" in state:
-            storage.check_version("this pickle", state["version"], LATEST_MODEL_VERSION)
+            storage.check_version("this pickle", state["version"], storage.LATEST_MODEL_VERSION)
         # Version 1 held our objects themselves.
         contents = state.get("contents") or _contents(Fitted(state["method"], state["schema"]))
         weights, details = contents
         device = details["config"]["device"]
         usable = device == "cpu" or not gpu_problem(int(device))
-        super().__init__(*_restored(weights, details, device if usable else "cpu"))
+        super().__init__(*_restored(weights, details, device if usable else "cpu", "this pickle"))
 
     # These four take arrays or DataFrames in the user's own units and labels. They import
     # `serving` late, because pandas and Arrow would delay the first step of training.
@@ -58,7 +60,7 @@ class Model(Fitted):
 
     @python_errors()
     def decode(self, z: Any, s: Any = None) -> Any:
-        """What each code stands for under `s`: a DataFrame, or a row of pixels in 0..1."""
+        """What each code stands for under `s`: a DataFrame, a row of pixels in 0..1, or signals."""
         from chainer_acvae.inference import serving
 
         return serving.decoded(self, z, s)
@@ -93,28 +95,35 @@ class Model(Fitted):
         return next(iter(serving.predictions(self, z).values()))
 
 
-def load(path: str | Path, device: str | int = "cpu") -> Model:
-    """The model in a run folder or a model.h5; "pretrained" is the one that ships."""
+def load(path: str | Path, device: str | int = "cpu", *, network: Any = None) -> Model:
+    """The model in a run folder or a model.h5; "pretrained" is the one that ships.
+
+    A model with your own networks needs the function that makes them again, as `network`.
+    """
     if str(path) == "pretrained" and not Path(path).exists():
         path = PRETRAINED
     file = Path(path, "model.h5") if Path(path).is_dir() else Path(path)
     if not file.is_file():
         raise AcvaeError(f"{path} is neither a model nor a run that has finished an epoch")
     with refusing(f"{file} is damaged", KeyError, ValueError):
-        return Model(*_restored(*storage.read_archive(file, "model"), device))
+        return Model(*_restored(*storage.read_archive(file, "model"), device, file, network))
 
 
 def copied(model: Model, alignment: Alignment | None = None, **settings: Any) -> Model:
     """With networks of its own."""
     weights, details = _contents(model)
     details["config"] |= settings
-    return Model(*_restored(weights, details, model.config.device)[:2], alignment)
+    device, network = model.config.device, model.config.network
+    return Model(*_restored(weights, details, device, "this model", network)[:2], alignment)
 
 
-def _aligned_version(model: Fitted) -> int | None:
+def _later_version(model: Fitted) -> int | None:
+    if model.config.network != "mlp":
+        return storage.NETWORKS_VERSION
     if not model.alignment:
         return None
-    return LATEST_MODEL_VERSION if model.alignment.has_later_steps else ALIGNED_VERSION
+    later = model.alignment.has_later_steps
+    return storage.LATER_STEPS_VERSION if later else storage.ALIGNED_VERSION
 
 
 def _contents(model: Fitted) -> tuple[dict[str, np.ndarray], dict]:
@@ -124,12 +133,19 @@ def _contents(model: Fitted) -> tuple[dict[str, np.ndarray], dict]:
     return model.weights(), details
 
 
+def _stored(model: Fitted) -> tuple[dict[str, np.ndarray], dict]:
+    weights, details = _contents(model)
+    return weights, details | {"fingerprints": recognition.fingerprints(model.method)}
+
+
 def _restored(
-    weights: dict, details: dict, device: str | int
+    weights: dict, details: dict, device: str | int, source: object, network: Any = None
 ) -> tuple[methods.Method, Schema, Alignment | None]:
-    config = Config.from_json(details["config"]).replace(device=device)
+    config = Config.from_json(details["config"]).replace(device=device).with_network(network)
     schema = Schema.from_json(details["schema"])
     method = methods.build(config.replace(device=resolve_device(config.device)), schema.layouts)
+    recognition.check_shapes(method, weights, source)
     chainer.serializers.NpzDeserializer(weights).load(method.networks)
+    recognition.check_outputs(method, details, source)
     kinds = details.get("alignment")
     return method, schema, None if kinds is None else Alignment.restored(kinds, weights)

@@ -164,6 +164,8 @@ def decoded(model: Fitted, z: Any, s: Any) -> np.ndarray | pd.DataFrame:
     x = model.reconstructions(codes, nuisance)
     if model.schema.image_shape:
         return x
+    if shape := model.schema.signal_shape:
+        return np.column_stack(list(feature_columns(model, x).values())).reshape(-1, *shape)
     return pd.DataFrame(feature_columns(model, x), z.index if isinstance(z, pd.DataFrame) else None)
 
 

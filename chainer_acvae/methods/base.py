@@ -9,13 +9,16 @@ from typing import Any, ClassVar
 
 from chainer_acvae.core import AcvaeError, Config, chainer, stream
 from chainer_acvae.core.devices import Array, chainer_device
+from chainer_acvae.core.streams import seeded_globally
 from chainer_acvae.engines.kernels.fused import FusedKernels
 from chainer_acvae.engines.kernels.portable import portable_kernels
 from chainer_acvae.engines.nodes import Declined
 from chainer_acvae.engines.stock import StockEngine
 from chainer_acvae.engines.tape import PortableTape, Tape
+from chainer_acvae.methods import factory
 from chainer_acvae.methods.rehearsal import objection
-from chainer_acvae.nn import MLP, Batch, Layouts, Networks, Variable, using_engine
+from chainer_acvae.nn import Batch, Layouts, Networks, Variable, using_engine
+from chainer_acvae.nn.fingerprint import fixed_inputs
 from chainer_acvae.nn.losses import nll, sample
 
 
@@ -39,7 +42,7 @@ class Method(ABC):
         self.decoder_takes_s = config.cond != "basic"
         self.device = chainer_device("cpu" if config.device == "auto" else config.device)
         self.nets = {
-            name: MLP(sizes, stream(config.seed, name), config.dtype)
+            name: factory.make(name, sizes, self.s_size(name), layouts.x, config, self.supervised)
             for name, sizes in self.sizes().items()
         }
         self.networks = Networks(self.nets).to_device(self.device)
@@ -59,6 +62,15 @@ class Method(ABC):
             "decoder": [latent + s.features * self.decoder_takes_s, *hidden, x.outputs],
             "adversary": [latent, *hidden, s.outputs],
         }
+
+    def s_size(self, name: str) -> int:
+        """How much of a network's input is s, which it takes as a second argument."""
+        takes_s = {"encoder": self.encoder_takes_s, "decoder": self.decoder_takes_s}
+        return self.layouts.s.features * takes_s.get(name, False)
+
+    def fixed_inputs(self, name: str) -> list[Array]:
+        s_size = self.s_size(name)
+        return fixed_inputs([self.sizes()[name][0] - s_size, s_size], self.config.dtype)
 
     def players(self) -> dict[str, list[str]]:
         """The networks that each optimiser updates."""
@@ -116,8 +128,15 @@ class Method(ABC):
         """`update` on the engine. Gives what it passed to `chainer.report`."""
         reported: dict[str, Any] = {}
         with using_engine(self.engine), chainer.Reporter().scope(reported):
-            self.update(batch)
+            with self.seeded("own steps", self.optimizers["main"].t):
+                self.update(batch)
         return reported
+
+    def seeded(self, purpose: str, number: int = 0) -> contextlib.AbstractContextManager:
+        """Users' own networks may draw random numbers, as dropout does."""
+        if self.config.network != "own":
+            return contextlib.nullcontext()
+        return seeded_globally(stream(self.config.seed, purpose, number), self.device.xp)
 
     @contextlib.contextmanager
     def inferring(self) -> Iterator[None]:

@@ -3,13 +3,15 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from chainer_acvae.core import Array, array_module, side_by_side
 from chainer_acvae.nn.kinds import KINDS
+
+MOST_COLOURS = 4
 
 
 @dataclass(frozen=True)
@@ -22,12 +24,30 @@ class Layout:
     """
 
     sizes: tuple[tuple[str, int], ...] = ()  # each block's kind, and its number of features
+    # Of a signal or an image, whose features are its values in the order of the user's array.
+    shape: tuple[int, ...] = field(default=(), compare=False)
 
     @classmethod
     def of(cls, **sizes: int | Sequence[int]) -> "Layout":
         """By kind: how many columns there are or, if it is one-hot, each one's categories."""
         ordered = sorted(sizes, key=list(KINDS).index)
         return cls(tuple((kind, int(n)) for kind in ordered for n in np.ravel(sizes[kind]) if n))
+
+    @property
+    def channels_last(self) -> bool:
+        return len(self.shape) == 3 and self.shape[2] <= MOST_COLOURS
+
+    @property
+    def channels_first(self) -> tuple[int, ...]:
+        """A row's shape as Chainer's convolutions take it."""
+        if self.channels_last:
+            return self.shape[2], *self.shape[:2]
+        return self.shape or (self.features,)
+
+    def channels(self) -> np.ndarray:
+        """For each channel, the places of its features."""
+        places, count = np.arange(self.features), self.channels_first[0]
+        return places.reshape(-1, count).T if self.channels_last else places.reshape(count, -1)
 
     def count(self, kind: Any) -> int:
         """The stored columns of one kind."""

@@ -3,12 +3,14 @@
 import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from chainer_acvae.core import F, L, chainer, to_host
 from chainer_acvae.nn.operations import operation, using_engine
+
+Shape: TypeAlias = tuple[int, ...]
 
 
 class MLP(chainer.Chain):
@@ -53,15 +55,22 @@ def is_tanh_perceptron(network: Any) -> bool:
 class Networks(chainer.Chain):
     """Named networks, as one link for an optimiser or a serialiser."""
 
-    def __init__(self, networks: Mapping[str, MLP]) -> None:
+    def __init__(self, networks: Mapping[str, chainer.Link]) -> None:
         super().__init__()
         with self.init_scope():
             for name, network in networks.items():
                 setattr(self, name, network)
 
     def weights(self) -> dict[str, np.ndarray]:
-        """Host arrays under names such as `encoder/l1/W`, in the order of those names."""
-        return {name[1:]: to_host(param.array) for name, param in sorted(self.namedparams())}
+        """Host arrays under names such as `encoder/l1/W`, in the order of those names.
+
+        What a link keeps beside its parameters, such as running means, is among them.
+        """
+        serializer = chainer.serializers.DictionarySerializer()
+        serializer.save(self)
+        for name, param in self.namedparams():  # a file would keep a scalar as a float64
+            serializer.target[name[1:]] = np.atleast_1d(to_host(param.array))
+        return dict(sorted(serializer.target.items()))
 
 
 def weights_sha256(weights: Mapping[str, np.ndarray]) -> str:

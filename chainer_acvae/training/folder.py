@@ -18,6 +18,7 @@ import filelock
 
 from chainer_acvae import methods
 from chainer_acvae.core import WEIGHTS, AcvaeError, Config, flag, refusing, storage
+from chainer_acvae.inference import recognition
 from chainer_acvae.training.loop import Record, Training
 
 RESULTS = ("snapshot.h5", "model.h5", "log.jsonl", "metrics.json")
@@ -32,9 +33,11 @@ def run_name(config: Config) -> str:
     preset = methods.configure(method=config.method, data=config.data)
     shown = [name for name in WEIGHTS if getattr(config, name) != getattr(Config, name)]
     shown += [n for n in preset.differences(config) if n not in (*WEIGHTS, "cond", "seed")]
+    shown = [name for name in shown if name != "network"]
     values = {name.replace("_", ""): getattr(config, name) for name in (*shown, "seed")}
     numbers = {name: value for name, value in values.items() if type(value) in (int, float)}
     parts = [Path(config.data).stem, config.method, config.cond]
+    parts += [config.network] * (config.network != "mlp")
     parts += [f"{name}{value}".removesuffix(".0") for name, value in numbers.items()]
     # Column names and paths may not suit a folder's name, so a digest stands for them.
     if others := sorted(values.items() - numbers.items()):
@@ -149,6 +152,7 @@ class RunFolder:
             "config": training.config.to_json(),
             "data_sha256": data_sha256,
             "history": training.history,
+            "fingerprints": recognition.fingerprints(training.method),
         }
         storage.write_archive(
             self.snapshot, "snapshot", training.state(), details, training.config.format_version
@@ -174,4 +178,6 @@ class RunFolder:
             what = ", ".join(differing) or "the data"
             raise AcvaeError(f"{self.snapshot} is from another run: it differs in {what}")
         with refusing(f"{self.snapshot} is damaged", KeyError, ValueError):
+            recognition.check_shapes(training.method, training.weights_in(state), self.snapshot)
             training.restore(state, details["history"])
+            recognition.check_outputs(training.method, details, self.snapshot)

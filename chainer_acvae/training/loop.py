@@ -95,6 +95,11 @@ class Training:
         serializer.save(self.updater)
         return serializer.target
 
+    @staticmethod
+    def weights_in(state: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Under the names that a model gives them. Chainer stores them as model:PLAYER/NAME."""
+        return {k.partition("/")[2]: array for k, array in state.items() if k.startswith("model:")}
+
     def restore(self, state: dict[str, np.ndarray], history: list[Record]) -> None:
         chainer.serializers.NpzDeserializer(state).load(self.updater)
         self.history = history

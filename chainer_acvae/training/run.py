@@ -41,6 +41,8 @@ def run(
         observer.note(environment.THREADS_IGNORED)
     dataset = data.load(config, observer.reading)
     training = Training(config, dataset)
+    if training.method.engine.name != config.engine:  # the files must say what really ran
+        training = Training(config := config.replace(engine="stock"), dataset)
     manifest = Manifest(config, dataset.sha256(), environment.describe(config))
     with folder.locked():
         if resuming:

@@ -1,6 +1,7 @@
 """A saved model together with the data that it was trained on."""
 
 from pathlib import Path
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
@@ -13,8 +14,8 @@ from chainer_acvae.training.folder import RECORDS
 from chainer_acvae.training.metrics import Evaluator
 
 
-def open_run(path: str | Path, device: str = "cpu") -> tuple[Model, Dataset]:
-    model = load(path, device)
+def open_run(path: str | Path, device: str = "cpu", network: Any = None) -> tuple[Model, Dataset]:
+    model = load(path, device, network=network)
     dataset = data.load(model.config)
     # A lone model.h5 knows only its schema.
     records = (file for name in RECORDS if (file := Path(path, name)).is_file())

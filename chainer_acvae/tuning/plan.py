@@ -11,6 +11,7 @@ from chainer_acvae.data import Dataset
 
 SHARED = {"hidden": 64, "layers": 2, "batch_size": 128, "learning_rate": 0.003}
 SEARCHED = ("method", "cond", *WEIGHTS, "k", "epochs", "latent", *SHARED)
+STOCK_STEPS = 0.4  # of --steps, for networks that need stock Chainer, whose steps are slow
 
 
 def trials(given: Config, dataset: Dataset, steps: int, blind: bool) -> list[Config]:
@@ -18,6 +19,7 @@ def trials(given: Config, dataset: Dataset, steps: int, blind: bool) -> list[Con
     schema, rows = dataset.schema, len(dataset.train)
     columns, options = schema.layouts.x.columns, list[dict[str, Any]]()
     cond = "partial" if blind else "full"
+    perceptrons = given.network == "mlp"
     if schema.target:
         latent = min(32, max(8, len(schema.target.categories) // 2))
         options += [
@@ -27,10 +29,10 @@ def trials(given: Config, dataset: Dataset, steps: int, blind: bool) -> list[Con
                 (0.001, 0.003, {}),
                 (0.01, 0.01, {}),
                 (0.003, 0.003, {"layers": 1}),
-            )
+            )[:: 1 if perceptrons else 2]
         ]
         options.append({"method": "xie", "lambda_": 1.0})
-        if schema.layouts.s.is_groups:
+        if schema.layouts.s.is_groups and perceptrons:
             options.append({"method": "vfae", "alpha": 3.0 * columns, "lambda_": 30.0 * columns})
         # Few dimensions can be aligned exactly, and their bound is tight. The last only predicts.
         predicting = {"method": "xie", "lambda_": 0.0, "cond": cond, "learning_rate": 0.001}
@@ -46,6 +48,8 @@ def trials(given: Config, dataset: Dataset, steps: int, blind: bool) -> list[Con
         options += [options[0] | {"latent": 2}] * (latent > 2)
     fixed = {k: v for k, v in dataclasses.asdict(given).items() if k not in SEARCHED}
     fixed |= {"cond": "partial", "latent": latent, "validation": True, **SHARED}
+    if not perceptrons:
+        steps, fixed["layers"] = math.ceil(STOCK_STEPS * steps), 1
     return [methods.configure(**fixed | each, epochs=epochs_for(steps, rows)) for each in options]
 
 

@@ -30,6 +30,8 @@ def opened(schema: Schema, source: Table | Arrays, dtype: str) -> tuple[np.ndarr
         return source.pixels(schema.image_shape, dtype), table_of(
             source.name, list(vectors.items())
         )
+    if schema.signal_shape:
+        source.require_shape(schema.signal_shape)
     names = [column.name for column in schema.features]
     return None, dataclasses.replace(source, vectors=vectors).table(names)
 

@@ -4,12 +4,16 @@ import dataclasses
 import fnmatch
 
 from chainer_acvae.core import AcvaeError, Config, items
-from chainer_acvae.data.prepare import tables
+from chainer_acvae.data.prepare import signals, tables
 from chainer_acvae.data.readers.arrays import Arrays, table_of
 from chainer_acvae.data.readers.table import Rows, Table
 from chainer_acvae.data.schema import Dataset, Split
 
 NOT_IMAGES = "If they are signals, give --kind 'x*=gaussian'."
+FLATTENED = (
+    "Warning: x looks like colour images, but its values are read as separate Gaussian columns, "
+    "which decode to any number. Give --network conv to read them as images."
+)
 
 
 def load(
@@ -41,11 +45,16 @@ def load(
 def _arrays(data: Arrays, test: Arrays | None, config: Config, hold_out: bool) -> Dataset:
     patterns = items(given.rpartition("=")[0] for given in config.kinds)
     kinds_of_x = [pattern for pattern in patterns if not fnmatch.filter(data.vectors, pattern)]
-    if data.holds_images() and not kinds_of_x:
+    images = data.holds_images() and not kinds_of_x
+    # Runs of perceptrons have always flattened all but grey images, and must reopen their data.
+    if images and (data.x.ndim == 3 or config.network != "mlp"):
         return _images(data, test, config, hold_out)
+    if config.network == "conv" or (config.network == "own" and data.x.ndim > 2):
+        return signals.load(data, test, config, hold_out)
     if test and test.width != data.width:
         raise AcvaeError(f"x has {test.width} columns in {test.name}, {data.width} in {data.name}")
-    return tables.load(data.table(), test.table() if test else None, config, hold_out)
+    dataset = tables.load(data.table(), test.table() if test else None, config, hold_out)
+    return dataclasses.replace(dataset, notes=(*dataset.notes, *[FLATTENED] * images))
 
 
 def _with_only(arrays: Arrays, *names: str | None) -> Arrays:
@@ -73,13 +82,16 @@ def _images(data: Arrays, test: Arrays | None, config: Config, hold_out: bool) -
     shape = data.x.shape[1:]
     test_labels = labels(test) if test else None
     labelled, train, held_out = tables.prepare(labels(data), test_labels, config, hold_out)
+    schema = dataclasses.replace(labelled.schema, image_shape=shape)
+    channels, height, width = schema.layouts.x.channels_first
+    colours = f" in {channels} channels" * (channels > 1)
     return dataclasses.replace(
         labelled,
-        schema=dataclasses.replace(labelled.schema, image_shape=shape),
+        schema=schema,
         train=with_pixels(labelled.train, data, train),
         test=with_pixels(labelled.test, test if test and not config.validation else data, held_out),
         notes=(
             *labelled.notes,
-            f"Images of {shape[0]} x {shape[1]} Bernoulli pixels. {NOT_IMAGES}",
+            f"Images of {height} x {width} Bernoulli pixels{colours}. {NOT_IMAGES}",
         ),
     )

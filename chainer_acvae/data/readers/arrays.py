@@ -47,10 +47,19 @@ class Arrays:
         return math.prod(self.x.shape[1:])
 
     def holds_images(self) -> bool:
+        """Grey ones or, with an axis for the colours, others."""
         x = self.x
-        if x.ndim != 3 or x.dtype.kind not in "buif":
+        if x.ndim not in (3, 4) or x.dtype.kind not in "buif":
             return False
         return bool(x.dtype == np.uint8 or (x.min() >= 0 and x.max() <= 1))
+
+    def require_shape(self, shape: tuple[int, ...]) -> None:
+        """Of signals. As many values in another shape would be misread."""
+        if self.x.shape[1:] not in (shape, (math.prod(shape),)):
+            wanted = ", ".join(map(str, shape))
+            raise AcvaeError(
+                f"{self.name}: x must have the shape (N, {wanted}), not {self.x.shape}"
+            )
 
     def table(self, names: Sequence[str] | None = None) -> Table:
         """x beside the vectors. `names` are for an array's columns; by default x0, x1, ..."""

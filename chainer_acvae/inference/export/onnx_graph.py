@@ -5,8 +5,11 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
+from chainer_acvae.inference.export.checks import check_network
 from chainer_acvae.inference.export.onnx_alignment import mapped
+from chainer_acvae.inference.export.onnx_tracing import traced
 from chainer_acvae.inference.fitted import Fitted
 
 OPSET, IR_VERSION = 13, 7  # of 2020, which every runtime reads
@@ -14,8 +17,7 @@ OPSET, IR_VERSION = 13, 7  # of 2020, which every runtime reads
 
 class Graph:
     def __init__(self, model: Fitted) -> None:
-        self.model, self.weights = model, model.method.networks.weights()
-        self.dtype = np.dtype(model.config.dtype)
+        self.model, self.dtype = model, np.dtype(model.config.dtype)
         self.nodes: list[Any] = []
         self.inputs: list[Any] = []
         self.outputs: list[Any] = []
@@ -54,12 +56,20 @@ class Graph:
         return names
 
     def network(self, name: str, *inputs: str) -> str:
-        h = self.apply("Concat", *inputs, axis=1) if inputs[1:] else inputs[0]
-        for number in range(1, self.model.method.nets[name].depth + 1):
-            keys = (f"{name}/l{number}/{kind}" for kind in "Wb")
-            layer = [self.constant(key, self.weights[key]) for key in keys]
-            h = self.apply("Gemm", self.apply("Tanh", h) if number > 1 else h, *layer, transB=1)
-        return h
+        """Its nodes are run by ONNX's own evaluator, and must give what the network gives."""
+        first = len(self.nodes)
+        output = traced(self, name, inputs)
+        ports = (
+            [helper.make_empty_tensor_value_info(n) for n in each] for each in (inputs, [output])
+        )
+        alone = helper.make_graph(self.nodes[first:], name, *ports, self.constants)
+        evaluator = ReferenceEvaluator(alone, opsets={"": OPSET})
+
+        def evaluate(*rows: np.ndarray) -> Any:
+            return evaluator.run(None, dict(zip(inputs, rows, strict=True)))[0]  # type: ignore[index]
+
+        check_network(self.model.method, name, evaluate, "its ONNX graph")
+        return output
 
     def encode(self) -> str:
         model, method, latent = self.model, self.model.method, self.model.config.latent

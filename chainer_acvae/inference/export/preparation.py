@@ -1,12 +1,14 @@
 """How to prepare an exported model's inputs and read its outputs, as data and in words."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from chainer_acvae.core import listed
 from chainer_acvae.data import Column, Schema
 from chainer_acvae.inference.alignment import LARGEST_LOG_SCALE
 from chainer_acvae.inference.fitted import Fitted
+from chainer_acvae.nn import MLP
 
 SHOWN = 30
 STEPS = {
@@ -34,6 +36,7 @@ def columns(schema: Schema) -> dict[str, Any]:
     return {
         "x": [described(column) for column in schema.stored_features],
         "image_shape": schema.image_shape,
+        **({"signal_shape": schema.signal_shape} if schema.signal_shape else {}),
         "s": [described(column) for column in schema.stored_nuisances],
         "y": [described(schema.target)] if schema.target else [],
     }
@@ -58,8 +61,17 @@ def instructions(model: Fitted, parts: list[str]) -> Iterator[str]:
     yield f"Every array is {model.config.dtype}, with a row for each sample."
     if "encoder" in parts or "decoder" in parts:
         width, features = method.layouts.x.features, schema.stored_features
-        if schema.image_shape:
+        if schema.image_shape and len(schema.image_shape) > 2:
+            yield f"x: an image of shape {schema.image_shape}, flattened, in 0..1 (bytes / 255)."
+        elif schema.image_shape:
             yield f"x: {width} pixels, row by row, in 0..1 (bytes / 255)."
+        elif schema.signal_shape:
+            yield f"x: a signal of shape {schema.signal_shape}, scaled by channel, then flattened:"
+            firsts = method.layouts.x.channels()[:, 0]
+            for number, place in enumerate(firsts[:SHOWN]):
+                yield f"  {recipe(replace(features[place], name=f'channel {number}'))}"
+            if len(firsts) > SHOWN:
+                yield f"  and {len(firsts) - SHOWN:,} more; the file's metadata has them all"
         else:
             yield f"x: {width} numbers, in this order:"
             yield from (f"  {recipe(column)}" for column in features[:SHOWN])
@@ -90,6 +102,8 @@ def instructions(model: Fitted, parts: list[str]) -> Iterator[str]:
         form = "logits" if schema.target.categories else "[mean, raw variance]"
         yield f"predicted: {form} of {recipe(schema.target)}. The predictor reads z."
     yield "A network's layer lN computes h W^T + b, with tanh after all but the last."
+    if others := [name for name in parts if not isinstance(method.nets[name], MLP)]:
+        yield f"That does not describe the {' or '.join(others)}, whose graph only ONNX holds."
     if model.alignment and model.alignment.steps and parts != ["predictor"]:
         yield "This model is aligned. With g = [s, 1], each step alignment/N changes z in turn:"
         yield from (f"  {kind}: {STEPS[kind]}" for kind in dict.fromkeys(model.alignment.kinds()))
