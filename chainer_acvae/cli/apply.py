@@ -12,10 +12,11 @@ from chainer_acvae.cli.common import (
     Commands,
     add_command,
     add_run_arguments,
+    model_of,
     seed,
 )
 from chainer_acvae.core import READING, AcvaeError, counted, flag, items, listed
-from chainer_acvae.inference.model import Model, load
+from chainer_acvae.inference.model import Model
 
 if TYPE_CHECKING:  # each command imports these itself: Arrow and pandas would delay the others
     from chainer_acvae.data.output import Part
@@ -53,7 +54,7 @@ def encode(arguments: argparse.Namespace) -> None:
     """Write a code for each row of a file, in order."""
     from chainer_acvae.data.output import joined
 
-    encoding = _opened(load(arguments.run, arguments.device), arguments)
+    encoding = _opened(model_of(arguments), arguments)
     _write(encoding, arguments, (joined(rows.kept, {"z": rows.z}) for rows in encoding))
 
 
@@ -62,7 +63,7 @@ def predict(arguments: argparse.Namespace) -> None:
     from chainer_acvae.data.output import joined
     from chainer_acvae.inference.serving import predictions
 
-    model = load(arguments.run, arguments.device)
+    model = model_of(arguments)
     model.require("predictor")
     encoding = _opened(model, arguments)
     _write(
@@ -74,10 +75,10 @@ def transfer_file(arguments: argparse.Namespace) -> None:
     from chainer_acvae.data.output import joined
     from chainer_acvae.inference.transfer import Transfer
 
-    model = load(arguments.run, arguments.device)
+    model = model_of(arguments)
     if arguments.to is None:
         raise AcvaeError(f"give --to, with the value of {model.schema.nuisance.name!r} to swap in")
-    default = "transfer.npz" if model.schema.image_shape else "transfer.csv"
+    default = "transfer.npz" if model.method.layouts.x.shape else "transfer.csv"
     arguments.out = arguments.out or Path(default)
     to = arguments.to[-1]
     if model.schema.other_nuisances:

@@ -17,9 +17,9 @@ import numpy as np
 from chainer_acvae import interrupts
 from chainer_acvae.core.errors import AcvaeError, refusing
 
-FORMAT_VERSION, LATEST_VERSION = 1, 4  # a file gets the lowest that can describe it
-# Of a model alone, whose map earlier releases would overlook; and one with later kinds of step.
-ALIGNED_VERSION, LATEST_MODEL_VERSION = 3, 4
+FORMAT_VERSION, LATEST_VERSION = 1, 5  # a file gets the lowest that can describe it
+# Of a model alone: with a map, and with later kinds of step in it.
+ALIGNED_VERSION, LATER_STEPS_VERSION = 3, 4
 PARTIAL = ".partial"
 
 
@@ -136,8 +136,7 @@ def read_archive(path: Path, kind: str) -> tuple[dict[str, np.ndarray], dict[str
     causes = OSError, KeyError, ValueError, RuntimeError, OverflowError
     with refusing(f"{path} is damaged, or is not an acvae {kind}", *causes):
         with h5py.File(content, "r") as file:
-            known = LATEST_MODEL_VERSION if kind == "model" else LATEST_VERSION
-            check_version(path, file.attrs["format_version"], known)
+            check_version(path, file.attrs["format_version"])
             file.visititems(collect)
         details = json.loads(arrays.pop("acvae").tobytes())
     if details["kind"] != kind:

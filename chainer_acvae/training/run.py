@@ -42,6 +42,8 @@ def run(
     is_own = folder.read_manifest().trained_on if resuming else lambda dataset: True
     dataset = data.reopen(config, is_own, observer.reading)
     training = Training(config, dataset)
+    if training.method.engine.name != config.engine:  # the files must say what really ran
+        training = Training(config := config.replace(engine="stock"), dataset)
     manifest = Manifest(config, dataset.sha256(), environment.describe(config))
     with folder.locked():
         if resuming:
