@@ -29,7 +29,7 @@ CONFIG = methods.configure(lambda_=20, device="cpu", threads=1)
 FIRST_STEP = """
 import os, sys
 from chainer_acvae import cli
-cli.console.Console.step = lambda self: os._exit(0)
+cli.console.Console.step = lambda *_: os._exit(0)
 cli.main(["train", "--lambda=20", "--device=cpu", "--engine", sys.argv[1]])
 """
 

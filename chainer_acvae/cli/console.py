@@ -59,8 +59,8 @@ class Console(Observer):
             unit=" steps",
         )
 
-    def step(self) -> None:
-        self._bar.update()
+    def step(self, number: int) -> None:
+        self._bar.update(number - self._bar.n)
 
     def epoch(self, record: Record) -> None:
         epoch, elapsed = record["epoch"], time.monotonic() - self._began

@@ -12,9 +12,8 @@ from chainer_acvae.core.devices import Array, chainer_device
 from chainer_acvae.core.streams import seeded_globally
 from chainer_acvae.engines.kernels.fused import FusedKernels
 from chainer_acvae.engines.kernels.portable import portable_kernels
-from chainer_acvae.engines.nodes import Declined
 from chainer_acvae.engines.stock import StockEngine
-from chainer_acvae.engines.tape import PortableTape, Tape
+from chainer_acvae.engines.tape import Declined, PortableTape, Tape
 from chainer_acvae.methods import factory
 from chainer_acvae.methods.rehearsal import objection
 from chainer_acvae.nn import Batch, Layouts, Networks, Variable, using_engine
@@ -127,10 +126,12 @@ class Method(ABC):
     def step(self, batch: Batch) -> dict[str, Any]:
         """`update` on the engine. Gives what it passed to `chainer.report`."""
         reported: dict[str, Any] = {}
-        with using_engine(self.engine), chainer.Reporter().scope(reported):
-            with self.seeded("own steps", self.optimizers["main"].t):
-                self.update(batch)
+        with using_engine(self.engine), chainer.Reporter().scope(reported), self.seeded_step():
+            self.update(batch)
         return reported
+
+    def seeded_step(self) -> contextlib.AbstractContextManager:
+        return self.seeded("own steps", self.optimizers["main"].t)
 
     def seeded(self, purpose: str, number: int = 0) -> contextlib.AbstractContextManager:
         """Users' own networks may draw random numbers, as dropout does."""

@@ -11,9 +11,8 @@ import numpy as np
 
 from chainer_acvae.core import chainer
 from chainer_acvae.engines.kernels.fused import FusedKernels
-from chainer_acvae.engines.nodes import Declined
 from chainer_acvae.engines.stock import StockEngine
-from chainer_acvae.engines.tape import Tape
+from chainer_acvae.engines.tape import Declined, Tape
 from chainer_acvae.nn import Batch, Layouts, is_tanh_perceptron, using_engine
 
 ROWS = 6

@@ -1,6 +1,7 @@
 """Batches assembled on the device, from an order and noise that were drawn on the host."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,19 @@ from chainer_acvae.methods import Batch, Method
 
 # Noise goes to the device in blocks of about this many numbers, not once per step.
 NOISE_BLOCK = 2**21
+
+
+class Steps(NamedTuple):
+    """What was drawn for some batches of one size."""
+
+    rows: Array  # their numbers, in a line for each batch
+    noise: Array  # a line for each row
+
+    def split(self, count: int) -> tuple["Steps", "Steps"]:
+        cut = count * self.rows.shape[1]
+        return Steps(self.rows[:count], self.noise[:cut]), Steps(
+            self.rows[count:], self.noise[cut:]
+        )
 
 
 class DeviceSplit:
@@ -23,24 +37,34 @@ class DeviceSplit:
     def __len__(self) -> int:
         return len(self._x)
 
-    def batches(
+    def blocks(
         self, size: int, noise_rng: np.random.Generator, order: Array = None
-    ) -> Iterator[Batch]:
+    ) -> Iterator[Steps]:
         """Every row once. The last batch is short if `size` does not divide the rows."""
-        method, config, layouts = self._method, self._method.config, self._method.layouts
+        method, config = self._method, self._method.config
         order = method.device.send(np.arange(len(self)) if order is None else order)
-        per_row = method.noise_draws * config.k * config.latent
-        block_rows = size * max(1, NOISE_BLOCK // max(1, size * per_row))
-        for start in range(0, len(self), size):
-            stop = min(start + size, len(self))
-            offset = start % block_rows
-            if not offset:
+        per_row, whole = method.noise_draws * config.k * config.latent, len(self) // size * size
+        starts = *range(0, whole, size * max(1, NOISE_BLOCK // max(1, size * per_row))), whole
+        for start, stop in zip(starts, (*starts[1:], len(self)), strict=True):
+            if start < stop:
                 # Drawn in float64 whatever the dtype, so that both see the same numbers.
-                drawn = noise_rng.standard_normal(min(block_rows, len(self) - start) * per_row)
-                block = method.device.send(drawn.astype(config.dtype))
-            noise = block[offset * per_row : (offset + stop - start) * per_row]
-            rows = order[start:stop]
-            shape = (method.noise_draws, config.k, stop - start, config.latent)
-            y = None if self._y is None else layouts.y.expand(self._y.take(rows, axis=0))
-            x, s = self._x.take(rows, axis=0), self._s.take(rows, axis=0)
-            yield Batch(layouts.x.expand(x), layouts.s.expand(s), y, noise.reshape(shape))
+                noise = noise_rng.standard_normal((stop - start, per_row)).astype(config.dtype)
+                rows = order[start:stop].reshape(-1, min(size, stop - start))
+                yield Steps(rows, method.device.send(noise))
+
+    def batches(self, size: int, noise_rng: np.random.Generator) -> Iterator[Batch]:
+        for steps in self.blocks(size, noise_rng):
+            while len(steps.rows):
+                step, steps = steps.split(1)
+                yield self.first_batch(step)
+
+    def first_batch(self, steps: Steps) -> Batch:
+        rows = steps.rows[0]
+        return self.batch(lambda array: array.take(rows, axis=0), steps.noise[: len(rows)])
+
+    def batch(self, take: Callable[[Array], Array], noise: Array) -> Batch:
+        """`take` gives the batch's rows of an array."""
+        method, (x, s, y) = self._method, self._method.layouts
+        noise = noise.reshape(method.noise_draws, method.config.k, len(noise), method.config.latent)
+        target = None if self._y is None else y.expand(take(self._y))
+        return Batch(x.expand(take(self._x)), s.expand(take(self._s)), target, noise)

@@ -30,12 +30,12 @@ class Observer(chainer.training.Extension):
 
     def begin(self, training: "Training", folder: Path) -> None: ...
 
-    def step(self) -> None: ...
+    def step(self, number: int) -> None: ...
 
     def epoch(self, record: Record) -> None: ...
 
     def __call__(self, trainer: Any) -> None:
-        self.step()
+        self.step(trainer.updater.iteration)
         if trainer.observation:
             self.epoch(trainer.observation)
 
@@ -54,7 +54,8 @@ class Training:
     def run(self, *extensions: Callable[[Any], object], until: Any = None) -> None:
         """Train up to `config.epochs`, or to the first step at which `until()` holds.
 
-        Extensions run after each step. At an epoch's end, `trainer.observation` is its record.
+        Extensions run after each step or, where steps are replayed, after up to twenty. At an
+        epoch's end, `trainer.observation` is its record.
         """
 
         def measure(trainer: Any) -> None:
@@ -76,7 +77,7 @@ class Training:
         """The steps of `run`, with a record of the last epoch alone: short ones cost less so."""
         with self._stepping():
             while self.updater.epoch < epoch:
-                self.method.step(next(self.updater.batches))
+                self.updater.advance(log=False)
             return self.record()
 
     @contextlib.contextmanager

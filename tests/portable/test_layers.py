@@ -73,7 +73,6 @@ def test_forward_backward_and_adam(kernels, place, rows, inputs, outputs, scale,
         assert_bits(kernels.linear_backward(above, layer, None), gx)
         assert_bits(kernels.linear_backward(above, layer, given), gx * (1 - x * x))
     kernels.learn(given, layer, above, (place.send(np.array(STEP[0]))[()], *STEP[1:]))
-    kernels.finish_learning()
     for parameter, (w, m, v) in expected:
         assert_bits(parameter.array, w)
         assert_bits(parameter.update_rule.state["m"], m)

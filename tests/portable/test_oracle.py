@@ -8,10 +8,8 @@ import pytest
 import parity
 from chainer_acvae.core import L, chainer, halves, to_host
 from chainer_acvae.engines.kernels.portable import portable_kernels
-from chainer_acvae.engines.nodes import Node
-from chainer_acvae.engines.optimizers import plain_adam_step
 from chainer_acvae.engines.stock import StockEngine
-from chainer_acvae.engines.tape import PortableTape
+from chainer_acvae.engines.tape import Node, PortableTape, plain_adam_step
 from chainer_acvae.nn import MLP, losses, using_engine
 from parity.recording import recorder
 from parity.reference.networks import select
@@ -70,7 +68,6 @@ def follow_gradients(case, kernels, place):
             gradient = place.send(case.inputs[f"step{step}/grad/{name}"].reshape(1, -1))
             adam = plain_adam_step(optimizer, [network], kernels)
             kernels.learn(place.xp.ones((1, 1), "float32"), network.l1, gradient, adam)
-            kernels.finish_learning()
             state = recorder.optimiser_state(optimizer)
             for kind in ("weight", "m", "v"):
                 trace[f"step{step}/{kind}/{name}"] = state[f"{kind}/l1/W"].reshape(weight.shape)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from chainer_acvae.core import L, chainer, stream, to_host
-from chainer_acvae.engines.kernels.portable.cpu import _power
+from chainer_acvae.engines.kernels.portable.arrays import power
 from parity.cases.files import VECTORS
 from tests.portable.c_port import build
 
@@ -86,7 +86,6 @@ class Engine:
             each.update_rule._state = {key: self.place.send(a) for key, a in state.items()}
         step = self.place.send(np.array(size))[()], *F32([1 - 0.9, 1 - 0.999, 1e-8])
         self.kernels.learn(self.row(F32([1])), layer, self.row(F32([g])), step)
-        self.kernels.finish_learning()
         weight, bias = (
             bits(each.array, *map(each.update_rule.state.get, "mv")) for each in (layer.W, layer.b)
         )
@@ -107,7 +106,7 @@ def test_the_engine(kernels, place, name):
 def test_the_engines_power():
     for call, (expected,) in calls("power").items():
         x, t = numbers(call.split()[1:])
-        assert _power(np.uint64(x).view("f8"), t) == np.uint64(expected).view("f8")
+        assert power(np.uint64(x).view("f8"), t) == np.uint64(expected).view("f8")
 
 
 def test_the_purposes():

@@ -1,75 +1,155 @@
-"""Elementwise functions and sums of whole matrices."""
+"""The jobs between the layers: elementwise functions, sums, and the choice of rows and columns."""
 
+import math
 from typing import Any
 
 import numpy as np
-from numba import float32, int64
 
-from chainer_acvae.engines.kernels.compiled import inlined, loop_for
-from chainer_acvae.engines.kernels.portable import elementary
-from chainer_acvae.engines.kernels.portable.jobs import MATRIX, as_aligned, empty_aligned, row_of
-from chainer_acvae.engines.kernels.portable.memory import LINE, along, load, pointer, store, zeros
+from chainer_acvae.engines.kernels.compiled import called, inlined
+from chainer_acvae.engines.kernels.portable import elementary, jobs
+from chainer_acvae.engines.kernels.portable.memory import (
+    LINE,
+    doubles,
+    integers,
+    load,
+    load_first,
+    pointer,
+    prefetch,
+    store,
+    store_first,
+    zeros,
+)
+from chainer_acvae.engines.kernels.portable.vectors import if_equal, if_less, magnitude, spread
 
-EXP, LOG = range(2)
-
-
-@loop_for(int64, MATRIX)
-def apply(function: int, x: np.ndarray) -> np.ndarray:
-    rows, columns = x.shape
-    room = np.ones(x.size + LINE, np.float32)
-    out, values = room[: x.size].reshape(rows, columns), pointer(room.ctypes.data)
-    for i in range(rows):
-        for j in range(columns):
-            out[i, j] = x[i, j]
-    for j in range(0, x.size, LINE):
-        line = load(values + j, zeros(LINE))
-        store(values + j, elementary.exp(line) if function == EXP else elementary.log(line))
-    return out
+ROWS_AHEAD = 4  # a batch's rows lie anywhere in memory, so each is asked for early
 
 
 @inlined
-def _sigmoid_error(j: int, like: Any, arguments: Any) -> None:
-    x, logits, out, scale = arguments
-    store(out + j, elementary.sigmoid_error(load(x + j, like), load(logits + j, like), scale))
+def _fetch(place: Any, step: int, count: int) -> Any:
+    """A line of values or, with no step between them, one value in every lane."""
+    return load_first(place, count, zeros(LINE)) if step else spread(place[0], zeros(LINE))
 
 
-@loop_for(MATRIX, MATRIX, float32)
-def sigmoid_error(x: np.ndarray, logits: np.ndarray, scale: np.floating) -> Any:
-    (rows, columns), x, logits = x.shape, as_aligned(x), as_aligned(logits)
-    out = empty_aligned(rows, columns)
-    for i in range(rows):
-        row = row_of(out, i)
-        along(columns, _sigmoid_error, (row_of(x, i), row_of(logits, i), row, scale))
-        for j in range(columns, columns + -columns % LINE):
-            row[j] = 0
-    return out, x, logits  # Numba would free the copies after their last use by name
+@inlined
+def _apply(kind: int, x: Any, y: Any, scale: Any) -> Any:
+    if kind == jobs.ADD:
+        return x + y
+    if kind == jobs.SUBTRACT:
+        return x - y
+    if kind == jobs.MULTIPLY:
+        return x * y
+    if kind == jobs.DIVIDE:
+        return x / y
+    if kind == jobs.LESS:
+        return if_less(x, y, 1, 0)
+    if kind == jobs.EQUAL:
+        return if_equal(x, y, 1, 0)
+    if kind == jobs.LARGER:
+        return if_less(x, y, y, x)
+    if kind == jobs.MAGNITUDE:
+        return magnitude(x)
+    if kind == jobs.EXP:
+        return elementary.exp(x)
+    if kind == jobs.LOG:
+        return elementary.log(x)
+    return elementary.sigmoid_error(x, y, scale[0]) if kind == jobs.SIGMOID_ERROR else x
 
 
-@loop_for(MATRIX)
-def column_sums(x: np.ndarray) -> np.ndarray:
-    total = np.zeros(x.shape[1], np.float32)
-    for i in range(len(x)):
-        for j in range(len(total)):
-            total[j] += x[i, j]
-    return total
+@called
+def elementwise(job: Any, top: int, height: int) -> None:
+    kind, scale, out_row = job.kind, pointer(job.extra), job.out_row
+    x_row, x_step, y_row, y_step = job.x_row, job.x_step, job.y_row, job.y_step
+    for j in range(0, job.width, LINE):
+        x = pointer(job.x) + (top * x_row + j * x_step)
+        y = pointer(job.y) + (top * y_row + j * y_step)
+        out, count = pointer(job.out) + (top * out_row + j), min(LINE, job.width - j)
+        for _ in range(height):
+            line = _apply(kind, _fetch(x, x_step, count), _fetch(y, y_step, count), scale)
+            store_first(out, count, line)
+            x, y, out = x + x_row, y + y_row, out + out_row
 
 
-@loop_for(MATRIX)
-def log_softmax(logits: np.ndarray) -> np.ndarray:
-    rows, columns = logits.shape
-    shifted, totals = np.empty((rows, columns), np.float32), np.zeros((rows, 1), np.float32)
-    for i in range(rows):
-        peak = logits[i, 0]
-        for j in range(1, columns):
-            peak = max(peak, logits[i, j])
-        for j in range(columns):
-            shifted[i, j] = logits[i, j] - peak
-    odds = apply(EXP, shifted)
-    for i in range(rows):
-        for j in range(columns):
-            totals[i, 0] += odds[i, j]
-    logs = apply(LOG, totals)
-    for i in range(rows):
-        for j in range(columns):
-            shifted[i, j] -= logs[i, 0]
-    return shifted
+@called
+def total(job: Any, top: int, height: int) -> None:
+    """Of `depth` matrices, which begin `extra_row` apart."""
+    for i in range(top, top + height):
+        for j in range(0, job.width, LINE):
+            x, count = pointer(job.x) + (i * job.x_row + j), min(LINE, job.width - j)
+            line = zeros(LINE)
+            for n in range(job.depth):
+                line = line + load_first(x + n * job.extra_row, count, line)
+            store_first(pointer(job.out) + (i * job.out_row + j), count, line)
+
+
+@called
+def rows_of(job: Any, top: int, height: int) -> None:
+    """`extra` is a table of rows' numbers, and y says which of its lines to take."""
+    chosen, width = integers(job.extra) + np.int64(integers(job.y)[0]) * job.height, job.width
+    for i in range(top, top + height):
+        x, out = (
+            pointer(job.x) + np.int64(chosen[i]) * job.x_row,
+            pointer(job.out) + i * job.out_row,
+        )
+        ahead = pointer(job.x) + np.int64(chosen[min(i + ROWS_AHEAD, job.height - 1)]) * job.x_row
+        if job.x_step != 1:
+            for j in range(width):
+                out[j] = x[j * job.x_step]
+            continue
+        for j in range(0, width, LINE):
+            prefetch(ahead + j, zeros(LINE))
+            count = min(LINE, width - j)
+            store_first(out + j, count, load_first(x + j, count, zeros(LINE)))
+
+
+@called
+def columns_of(job: Any, top: int, height: int) -> None:
+    """`extra` has their numbers. x may have any steps."""
+    x_row, out_row = job.x_row, job.out_row
+    for j in range(job.width):
+        x, out = (
+            pointer(job.x) + np.int64(integers(job.extra)[j]) * job.x_step,
+            pointer(job.out) + j,
+        )
+        for i in range(top, top + height):
+            out[i * out_row] = x[i * x_row]
+
+
+@called
+def log_softmax(job: Any) -> None:
+    """Rows are short, so each takes a lane. `extra` has a line of room for each column."""
+    room, width, x_row, out_row = pointer(job.extra), job.width, job.x_row, job.out_row
+    for top in range(0, job.height, LINE):
+        x, out = pointer(job.x) + top * x_row, pointer(job.out) + top * out_row
+        rows, odds = min(LINE, job.height - top), zeros(LINE)
+        for j in range(width):
+            for i in range(rows):
+                room[j * LINE + i] = x[i * x_row + j]
+        peak = load(room, odds)
+        for j in range(1, width):
+            peak = if_less(peak, load(room + j * LINE, peak), load(room + j * LINE, peak), peak)
+        for j in range(width):
+            odds = odds + elementary.exp(load(room + j * LINE, peak) - peak)
+        log = elementary.log(odds)
+        for j in range(width):
+            store(room + j * LINE, load(room + j * LINE, peak) - peak - log)
+        for j in range(width):
+            for i in range(rows):
+                out[i * out_row + j] = room[j * LINE + i]
+
+
+@called
+def power(base: float, exponent: int) -> float:
+    """By squaring, since `pow` is the platform's own."""
+    result = 1.0
+    while exponent:
+        result = result * base if exponent & 1 else result
+        base, exponent = base * base, exponent >> 1
+    return result
+
+
+@called
+def count_step(job: Any) -> None:
+    """x is the count, and `rates` are α, β1 and β2."""
+    integers(job.x)[0] = t = np.int64(integers(job.x)[0]) + 1
+    adam = doubles(job.rates)
+    pointer(job.out)[0] = adam[0] * math.sqrt(1 - power(adam[2], t)) / (1 - power(adam[1], t))

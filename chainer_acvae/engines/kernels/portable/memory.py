@@ -26,19 +26,21 @@ type_callable(operator.add)(lambda context: lambda a, b: a if a in (Floats, Inte
 lower_builtin(operator.add, types.CPointer, types.Integer)(lambda c, b, s, a: b.gep(a[0], [a[1]]))
 
 
-@intrinsic
-def integers(typing: Any, address: Any) -> Any:
-    return Integers(address), lambda c, b, s, a: b.inttoptr(a[0], a[0].type.as_pointer())
+def at_address(kind: Any) -> Any:
+    """What turns an address into a pointer of this kind."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(kind))
+
+    return intrinsic(lambda typing, address: (kind(address), code))
+
+
+pointer, integers, doubles = map(at_address, (Floats, Integers, types.CPointer(types.float64)))
 
 
 @intrinsic
 def lowest_bit(typing: Any, word: Any) -> Any:
     return types.int64(word), lambda c, b, s, a: b.cttz(a[0], cgutils.true_bit)
-
-
-@intrinsic
-def pointer(typing: Any, address: Any) -> Any:
-    return Floats(address), lambda c, b, s, a: b.inttoptr(a[0], FLOAT.as_pointer())
 
 
 @intrinsic(prefer_literal=True)
@@ -76,6 +78,38 @@ def load(typing: Any, place: Any, like: Any) -> Any:
 @intrinsic
 def store(typing: Any, place: Any, value: Any) -> Any:
     return types.void(place, value), lambda c, b, s, a: _store(b, *a)
+
+
+def _first(builder: Any, place: Any, count: Any, vector: Vector) -> tuple[Any, ...]:
+    """The place, alignment and mask that LLVM's masked moves take."""
+    lanes = ir.VectorType(INT32, vector.lanes)
+    limit = builder.insert_element(lanes(None), builder.trunc(count, INT32), INT32(0))
+    limits = shuffled(builder, limit, limit, [0] * vector.lanes)
+    mask = builder.icmp_signed("<", lanes(list(range(vector.lanes))), limits)
+    return builder.bitcast(place, vector.llvm.as_pointer()), INT32(4), mask
+
+
+@intrinsic
+def load_first(typing: Any, place: Any, count: Any, like: Any) -> Any:
+    """`count` floats and then zeros. No memory past them is touched."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        name, masked = (
+            f"llvm.masked.load.v{like.lanes}f32.p0",
+            _first(builder, values[0], values[1], like),
+        )
+        return call(builder, name, like.llvm, *masked, like.llvm(None))
+
+    return like(place, types.int64, like), code
+
+
+@intrinsic
+def store_first(typing: Any, place: Any, count: Any, value: Any) -> Any:
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        name = f"llvm.masked.store.v{value.lanes}f32.p0"
+        call(builder, name, ir.VoidType(), values[2], *_first(builder, values[0], values[1], value))
+
+    return types.void(place, types.int64, value), code
 
 
 @intrinsic

@@ -1,30 +1,31 @@
-"""Threads that share out a job's pieces.
+"""Threads that go through a list of jobs, and share out the pieces of each.
 
 The caller works too, and never waits for a helper to arrive: only for a piece that one has taken.
 """
 
 import platform
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import from_dtype, types
 
 from chainer_acvae.engines.kernels.compiled import inlined_by_numba, intrinsic, loop_for
-from chainer_acvae.engines.kernels.portable import pieces
-from chainer_acvae.engines.kernels.portable.crowding import Crowding
-from chainer_acvae.engines.kernels.portable.jobs import JOBS
+from chainer_acvae.engines.kernels.portable import jobs, pieces
+from chainer_acvae.engines.kernels.portable.memory import at_address
 from chainer_acvae.engines.kernels.portable.vectors import INT32, call
 
 SLOTS = 8  # the first holds the job that the caller needs now; the others can wait
 # The board has a cache line of counts for each slot, and then one for the helpers.
-UNTAKEN, UNFINISHED, FRONT, BACK = range(4)
-DEPARTED, DISMISSED = 8 * SLOTS, 8 * SLOTS + 1
+UNTAKEN, UNFINISHED, FRONT, BACK, ADDRESS = range(5)
+DEPARTED, DISMISSED, CALLED = range(8 * SLOTS, 8 * SLOTS + 3)
 MOST_THREADS = 8  # a layer has too few pieces for more
-WORTH_WAKING = 8  # pieces; with fewer, moving data between cores costs more than a helper saves
 HELPER_PATIENCE, CALLER_PATIENCE = 40_000, 10_000  # looks at the board, of some 30 ns each
+# If the caller runs for less than this share of a window, the helpers rest. Times are in seconds.
+LEAST_SHARE, WINDOW, REST = 0.75, 0.06, 1.0
 
 
 def _cell(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -66,41 +67,56 @@ _sleep: Any = types.ExternalFunction(
 )
 
 
+_job_at = at_address(from_dtype(jobs.JOB))
+
+
 @inlined_by_numba
-def _take(board: np.ndarray, jobs: np.ndarray, slots: int, end: int) -> bool:
-    """Computes a piece of the job that has most left.
+def _claim(board: np.ndarray, slots: int, end: int) -> tuple[int, int]:
+    """A slot and a piece of its job, or -1. The first slot goes first, and then the fullest.
 
     The caller works from the FRONT and helpers from the BACK, so weights stay in one core's cache.
     """
-    slot, most = 0, 0
-    for other in range(slots):
+    slot, most = 0, _read(board, UNTAKEN)
+    for other in range(1, slots if most <= 0 else 0):
         untaken = _read(board, UNTAKEN + 8 * other)
         if untaken > most:
             slot, most = other, untaken
-    if most and _add(board, UNTAKEN + 8 * slot, -1) > 0:
-        taken = _add(board, end + 8 * slot, 1)
-        pieces.compute(jobs[slot], taken if end == FRONT else -1 - taken)
-        _add(board, UNFINISHED + 8 * slot, -1)
-    return most > 0
+    if most <= 0 or _add(board, UNTAKEN + 8 * slot, -1) <= 0:
+        return slot, -1
+    taken = _add(board, end + 8 * slot, 1)
+    return slot, taken if end == FRONT else _job_at(board[ADDRESS + 8 * slot]).pieces - 1 - taken
 
 
-@loop_for(types.int64[::1], JOBS, types.int64, types.int64, types.int64)
-def _work(board: np.ndarray, jobs: np.ndarray, slot: int, count: int, awaited: int) -> None:
-    """Offers `count` pieces of a job, and works until the first `awaited` slots are done.
-
-    A helper awaits -1, and stays until no work comes.
-    """
-    if count:
-        board[FRONT + 8 * slot] = board[BACK + 8 * slot] = 0
-        _write(board, UNFINISHED + 8 * slot, count)
-        _write(board, UNTAKEN + 8 * slot, count)
-    looks, done, helps = 0, 0, awaited < 0
-    while done != awaited:
-        if helps and (looks > HELPER_PATIENCE or _read(board, DISMISSED)):
+@loop_for(types.int64[::1], types.int64[:, ::1], types.int64)
+def _work(board: np.ndarray, calls: np.ndarray, times: int) -> None:
+    """Does a list of jobs so many times. A helper has no list, and stays until no work comes."""
+    helps, left, number = not len(calls), times * len(calls), 0
+    used, awaited, done, looks = 1, 0, 0, 0  # the first `awaited` slots must be done
+    while helps or left or done < awaited:
+        if not helps and done == awaited:
+            address = np.int64(calls.ctypes.data) + number * calls.strides[0]
+            job, left, number = _job_at(address), left - 1, (number + 1) % len(calls)
+            can_wait = job.kind <= jobs.SPARSE_LEARN and used < SLOTS
+            if job.kind == jobs.WAIT:
+                used, awaited, done = 1, used, 1
+            elif board[CALLED] == board[DEPARTED] or (job.pieces == 1 and not can_wait):
+                for piece in range(job.pieces):
+                    pieces.compute(job, piece)
+            else:
+                at = 8 * used if can_wait else 0
+                board[ADDRESS + at], board[FRONT + at], board[BACK + at] = address, 0, 0
+                _write(board, UNFINISHED + at, job.pieces)
+                _write(board, UNTAKEN + at, job.pieces)
+                used, awaited, done = used + can_wait, 1 - can_wait, 0
+            continue
+        slot, piece = _claim(board, SLOTS if helps else awaited, BACK if helps else FRONT)
+        if piece >= 0:
+            pieces.compute(_job_at(board[ADDRESS + 8 * slot]), piece)
+            _add(board, UNFINISHED + 8 * slot, -1)
+            looks = 0
+        elif helps and (looks > HELPER_PATIENCE or _read(board, DISMISSED)):
             _add(board, DEPARTED, 1)
             break
-        if _take(board, jobs, SLOTS if helps else awaited, BACK if helps else FRONT):
-            looks = 0
         elif not helps and not _read(board, UNFINISHED + 8 * done):
             done += 1
         elif not helps and looks > CALLER_PATIENCE:
@@ -110,43 +126,34 @@ def _work(board: np.ndarray, jobs: np.ndarray, slot: int, count: int, awaited: i
             looks += 1
 
 
+_NOBODY = np.zeros(DEPARTED + 8, np.int64)
+
+
+def alone(calls: np.ndarray) -> None:
+    _work(_NOBODY, calls, 1)
+
+
 class Team:
-    """For one calling thread."""
+    """For one calling thread. While other work has the cores, it calls no helpers."""
 
     def __init__(self, threads: int) -> None:
-        self._jobs, self._board = np.zeros(SLOTS, pieces.JOB), np.zeros(DEPARTED + 8, np.int64)
-        self._slots = [self._jobs[slot:] for slot in range(SLOTS)]
-        self._helpers, self._called = min(threads, MOST_THREADS) - 1, 0
-        self._pool, self._crowding = ThreadPoolExecutor(MOST_THREADS, "acvae"), Crowding()
-        self._begun: list[Any] = []
+        self._helpers, self._board = min(threads, MOST_THREADS) - 1, _NOBODY.copy()
+        self._pool = ThreadPoolExecutor(MOST_THREADS, "acvae")
+        self._passed = self._ran = self._rest_until = 0.0
 
-    def do(self, describe: Any, *arguments: Any) -> np.ndarray:
-        """The result of one of `jobs`."""
-        job = describe(self._jobs, *arguments)
-        if self._helpers and job[0] >= WORTH_WAKING:
-            self._call_helpers()
-        _work(self._board, self._jobs, 0, job[0], 1)
-        return job[1]
-
-    def begin(self, describe: Any, *arguments: Any) -> None:
-        """Leaves a job to the helpers until `finish`."""
-        if self._called == self._board[DEPARTED]:
-            self.do(describe, *arguments)
-            return
-        if len(self._begun) == SLOTS - 1:
-            self.finish()
-        slot = len(self._begun) + 1
-        job = describe(self._slots[slot], *arguments)
-        self._begun.append((job, arguments))
-        _work(self._board, self._jobs, slot, job[0], 0)
-
-    def finish(self) -> None:
-        if self._begun:
-            _work(self._board, self._jobs, 0, 0, len(self._begun) + 1)
-            self._begun.clear()
-
-    def _call_helpers(self) -> None:
-        crowded = self._board[DISMISSED] = self._crowding.is_crowded()
-        while not crowded and self._called - self._board[DEPARTED] < self._helpers:
-            self._called += 1
-            self._pool.submit(_work, self._board, self._jobs, 0, 0, -1)
+    def do(self, calls: np.ndarray, times: int, worth_sharing: bool) -> None:
+        """A list with jobs that learn must end in a WAIT."""
+        board, began, ran = self._board, time.perf_counter(), time.thread_time()
+        if not (self._helpers and worth_sharing) or began < self._rest_until:
+            return _work(_NOBODY, calls, times)
+        board[DISMISSED] = False
+        while board[CALLED] - board[DEPARTED] < self._helpers:
+            board[CALLED] += 1
+            self._pool.submit(_work, board, calls[:0], 0)
+        _work(board, calls, times)
+        self._passed += time.perf_counter() - began
+        self._ran += time.thread_time() - ran
+        if self._passed > WINDOW:
+            if self._ran < LEAST_SHARE * self._passed:
+                board[DISMISSED], self._rest_until = True, time.perf_counter() + REST
+            self._passed = self._ran = 0.0

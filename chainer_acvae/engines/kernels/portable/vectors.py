@@ -97,11 +97,29 @@ def magnitude(typing: Any, x: Any) -> Any:
 
 
 @intrinsic
-def if_less(typing: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    def build(builder: Any, a: Any, b: Any, *choices: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", a, b), *choices)
+def spread(typing: Any, number: Any, like: Any) -> Any:
+    return _typed(lambda builder, number, like: number, number, like)
 
-    return _typed(build, a, b, then, otherwise)
+
+def _choice(comparison: str) -> Any:
+    def build(builder: Any, a: Any, b: Any, *choices: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(comparison, a, b), *choices)
+
+    return intrinsic(lambda typing, a, b, then, otherwise: _typed(build, a, b, then, otherwise))
+
+
+if_less, if_equal = _choice("<"), _choice("==")
+
+
+@intrinsic
+def nonzero_bits(typing: Any, x: Any) -> Any:
+    """A bit for each lane, from the lowest."""
+
+    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = builder.fcmp_unordered("!=", values[0], x.llvm(None))
+        return builder.zext(builder.bitcast(lanes, ir.IntType(x.lanes)), ir.IntType(64))
+
+    return types.int64(x), code
 
 
 def _on_bits(change: Callable[..., Any]) -> Any:

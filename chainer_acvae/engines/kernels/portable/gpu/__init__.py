@@ -1,19 +1,20 @@
-"""The portable kernels on a GPU. A step waits for nothing, and launches the same work each time."""
+"""The portable kernels on a GPU. A step waits for nothing, and a recorded one is a CUDA graph."""
 
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from chainer_acvae.core.compat import cuda
-from chainer_acvae.engines.kernels.portable.gpu.formulas import Formula, elementwise, folded, of
-from chainer_acvae.engines.kernels.portable.gpu.modules import LAYERS, kernel
+from chainer_acvae.engines.kernels.portable import PortableKernels, Recording
+from chainer_acvae.engines.kernels.portable.gpu.formulas import GpuFormula
+from chainer_acvae.engines.kernels.portable.gpu.modules import LAYERS, launch
 
 SIDE, TILE = 16, 32  # as in layers.cu
+of, empty = GpuFormula.of, GpuFormula.empty
 
 
 def _product(name: str, height: int, width: int, depth: int, *arguments: Any) -> None:
     grid = -(-height // TILE), -(-width // TILE)
-    kernel(LAYERS, name)(grid, (SIDE, SIDE), (height, width, depth, *arguments))
+    launch(LAYERS, name, grid, (SIDE, SIDE), height, width, depth, *arguments)
 
 
 def _matrix(x: Any) -> tuple[Any, ...]:
@@ -23,33 +24,22 @@ def _matrix(x: Any) -> tuple[Any, ...]:
     return array, array.strides[0] // 4, array.strides[1] // 4
 
 
-class _Clock:
-    """An optimiser's count of steps, and the size of its latest."""
+class GpuKernels(PortableKernels):
+    Formula = GpuFormula
 
-    def __init__(self, t: int) -> None:
-        self.t, self.count = t, cuda.cupy.full((), t, "int64")
-        self.size = cuda.cupy.empty((), "float32")
-
-
-class PortableGpuKernels:
-    engine = "portable"
-
-    def __init__(self) -> None:
-        self._clocks: dict[Any, _Clock] = {}
-
-    def linear(self, x: Any, layer: Any, tanh: bool) -> Formula:
+    def linear(self, x: Any, layer: Any, tanh: bool) -> GpuFormula:
         return self._forward(x, layer.W.raw_array, layer.b.raw_array, tanh)
 
-    def _forward(self, x: Any, W: Any, b: Any, tanh: bool) -> Formula:
+    def _forward(self, x: Any, W: Any, b: Any, tanh: bool) -> GpuFormula:
         if x.shape[1] != W.shape[1]:
             raise ValueError(f"a layer of {W.shape[1]} inputs is given {x.shape[1]}")
-        y = cuda.cupy.empty((len(x), len(W)), "float32")
+        y = empty((len(x), len(W)))
         _product("forward", len(x), *W.shape, *_matrix(x), *_matrix(W), b, int(tanh), y)
         return of(y)
 
-    def linear_backward(self, gradient: Any, layer: Any, tanh: Any) -> Formula:
+    def linear_backward(self, gradient: Any, layer: Any, tanh: Any) -> GpuFormula:
         W = layer.W.raw_array
-        out = cuda.cupy.empty((len(gradient), W.shape[1]), "float32")
+        out = empty((len(gradient), W.shape[1]))
         _product(
             "backward", *out.shape, len(W), *_matrix(gradient), *_matrix(W), *_matrix(tanh), out
         )
@@ -65,35 +55,31 @@ class PortableGpuKernels:
         sizes = gradient.shape[1], x.shape[1] + 1, len(x)
         _product("learn", *sizes, *_matrix(gradient), *_matrix(x), *state, *step)
 
-    def finish_learning(self) -> None:
-        """The stream keeps the order."""
-
-    def dot(self, a: Any, b: Any) -> Formula:
+    def dot(self, a: Any, b: Any) -> GpuFormula:
         return self._forward(a, b.T, 0, False)
 
     matmul = dot
 
-    def exp(self, x: Any) -> Formula:
-        return elementwise("our_exp({})", x)
-
-    def log(self, x: Any) -> Formula:
-        return elementwise("our_log({})", x)
-
-    def sum(self, x: Any, axis: int, keepdims: bool = False) -> Formula:
-        return folded("sum_of", of(x), axis, keepdims)
-
-    def sigmoid_error(self, x: Any, logits: Any, scale: np.floating) -> Formula:
-        return (1 / (1 + self.exp(0 - of(logits))) - x) * scale
-
-    def log_softmax(self, logits: Any) -> Formula:
-        shifted = of(logits) - folded("peak_of", of(logits), 1, True)
+    def log_softmax(self, logits: Any) -> GpuFormula:
+        shifted = of(logits) - of(logits).folded("peak", 1, True)
         return shifted - self.log(self.sum(self.exp(shifted), 1, True))
 
-    def step_size(self, optimizer: Any, real: type[np.floating]) -> Any:
-        adam, clock = optimizer.hyperparam, self._clocks.get(optimizer)
-        if not clock or clock.t != optimizer.t - 1:
-            clock = self._clocks[optimizer] = _Clock(int(optimizer.t) - 1)
-        clock.t += 1
-        settings = map(float, (adam.alpha, adam.beta1, adam.beta2))
-        kernel(LAYERS, "count_step")((1,), (1,), (clock.count, clock.size, *settings))
-        return clock.size
+    def count_step(self, count: Any, *settings: float) -> Any:
+        launch(LAYERS, "count_step", (1,), (1,), count, size := empty(()), *settings)
+        return size
+
+    def player(self, recording: Recording) -> Callable[[int], None]:
+        """Every array exists and every kernel is loaded, so the capture sees launches alone."""
+        with cuda.cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                for kernel, *arguments in recording.calls:
+                    kernel(*arguments)
+            finally:
+                graph = stream.end_capture()
+
+        def play(times: int) -> None:
+            for _ in range(times):
+                graph.launch()
+
+        return play
