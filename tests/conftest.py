@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from chainer_acvae import cli, methods
 from chainer_acvae import data as datasets
-from chainer_acvae.auditing import patient, training, trees, whole
+from chainer_acvae.auditing import mixtures, patient, training, trees, whole
 from chainer_acvae.core.devices import gpu_problem
 
 PATIENT_STEPS = patient.MOST_STEPS
@@ -35,9 +35,10 @@ def one_thread():
 
 @pytest.fixture(autouse=True, scope="session")
 def impatient():
-    """The patient adversary's steps would take most of the tests' time."""
+    """The patient adversary would take most of the tests' time."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(patient, "MOST_STEPS", 40)
+        patch.setattr(mixtures, "MOST_MIXTURES", 1)
         yield
 
 

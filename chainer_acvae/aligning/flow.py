@@ -30,7 +30,7 @@ class Size(NamedTuple):
 def size_for(rows: int, latent: int) -> Size:
     """A large flow needs many rows, and few axes need no large one."""
     if rows >= 5_000 and latent > 8:
-        return Size(15, 112 if rows >= 20_000 else 64, min(7_000, rows // 7), 5, 768, 0.007, 0.05)
+        return Size(15, 112 if rows >= 20_000 else 64, min(7_000, rows // 7), 5, 768, 0.007, 0.25)
     return Size(6, 48, min(1_000, max(300, rows // 15)))
 
 
@@ -84,7 +84,11 @@ def flow_steps(
     rng: np.random.Generator,
     progress: Callable[[list[int]], Iterable[int]] = iter,
 ) -> list[SiluCoupling]:
-    """The layers that follow the rows' own steps, as they did best on the `held` rows."""
+    """The layers that follow the rows' own steps, as they did best on the `held` rows.
+
+    The weights' mean since the last check is judged. While the rate is high the weights themselves
+    jitter, and an adversary can tell the groups by that jitter.
+    """
 
     def drawn(some: Posteriors) -> tuple[np.ndarray, np.ndarray]:
         return some.sample(rng).astype("float32"), some.given.astype("float32")
@@ -96,11 +100,14 @@ def flow_steps(
     best_loss, best = flow.loss(*validation), []
     for check in progress(list(range(CHECKS))):
         z, given = drawn(fit[rng.integers(len(fit), size=steps * size.batch_size)])
+        mean = copy.deepcopy(flow)
         for step, batch in enumerate(zip(np.split(z, steps), np.split(given, steps), strict=True)):
             gradients = flow.gradients(*batch)
             excess = max(1, math.hypot(*map(np.linalg.norm, gradients)) / LARGEST_GRADIENT)
             rate = size.rate * (1 - (check + step / steps) / CHECKS)
             optimizer.update([gradient / excess for gradient in gradients], rate)
-        if (loss := flow.loss(*validation)) < best_loss:
-            best_loss, best = loss, copy.deepcopy(flow.layers)
+            for average, matrix in zip(mean.matrices, flow.matrices, strict=True):
+                average += (matrix - average) / (step + 1)
+        if (loss := mean.loss(*validation)) < best_loss:
+            best_loss, best = loss, mean.layers
     return best

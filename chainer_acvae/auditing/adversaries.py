@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from chainer_acvae.auditing.mixtures import can_model, with_mixtures
 from chainer_acvae.auditing.patient import LAYERS, train_patiently
 from chainer_acvae.auditing.rows import Exposure, Labels, Task
 from chainer_acvae.auditing.scores import classification_scores, regression_scores
@@ -42,8 +43,12 @@ def attack(
     if adversary in QUICK:
         outputs = outputs_of(adversary, task, seed)
     else:
-        outputs, steps, gaining = train_patiently(task, stream(seed, "audit patient"), effort)
-        about = {"steps": steps, "still_gaining": gaining, "test_rows": len(task.test)}
+        rng = stream(seed, "audit patient")
+        network = train_patiently(task, rng, effort)
+        mixed = kind == "sampled" and can_model(task) and np.isfinite(network.outputs).all()
+        outputs = with_mixtures(task, network, rng, effort) if mixed else network.outputs
+        about = {"steps": network.steps, "still_gaining": network.still_gaining}
+        about |= {"mixtures": bool(mixed), "test_rows": len(task.test)}
     if not np.isfinite(outputs).all():
         raise AcvaeError(f"the {kind} codes are too large to train an adversary on")
     return {"codes": kind, **adversary._asdict(), **about, **scores_of(outputs, labels)}

@@ -34,6 +34,7 @@ class Trained(NamedTuple):
     outputs: np.ndarray  # the test rows' logits or values
     steps: int
     still_gaining: bool
+    validation: tuple[np.ndarray, np.ndarray, np.ndarray]  # whitened codes, their c, their outputs
 
 
 def size_for(rows: int) -> Size:
@@ -69,8 +70,11 @@ def train_patiently(task: Task, rng: np.random.Generator, effort: float = 1.0) -
             to_beat, gained_at = loss - LEAST_GAIN, step
         elif step - gained_at >= max(size.patience, gained_at // 2):
             break
-    outputs = score.blind + best_trust * Perceptron(best).infer(task.test).astype(float)
-    return Trained(outputs, step, gained_at > 0.8 * step)
+    tested, validated = (
+        score.blind + best_trust * Perceptron(best).infer(z).astype(float)
+        for z in (task.test, score.z)
+    )
+    return Trained(tested, step, gained_at > 0.8 * step, (score.z, score.c, validated))
 
 
 def _batches(task: Task, size: int, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, ...]]:
@@ -89,18 +93,18 @@ class _Validation:
     trust that suits the validation rows."""
 
     def __init__(self, task: Task, rng: np.random.Generator) -> None:
-        self._z, self._c = task.validation, task.validation_c
+        self.z, self.c = task.validation, task.validation_c
         if task.redraw:
-            rows = np.tile(np.arange(len(self._c)), min(50, -(-VALIDATION_DRAWS // len(self._c))))
-            self._z, self._c = task.redraw(len(task.fit) + rows, rng), self._c[rows]
+            rows = np.tile(np.arange(len(self.c)), min(50, -(-VALIDATION_DRAWS // len(self.c))))
+            self.z, self.c = task.redraw(len(task.fit) + rows, rng), self.c[rows]
         blind = np.log(np.bincount(task.fit_c)) if task.classes else task.fit_c.mean()
         self.blind = np.asarray(blind, "float32")  # the best guess that ignores the codes
 
     def __call__(self, network: Perceptron) -> tuple[float, float]:
         """The least loss, and the trust that gives it."""
-        outputs = network.infer(self._z).astype(float)
+        outputs = network.infer(self.z).astype(float)
         found = optimize.minimize_scalar(
-            lambda trust: loss_and_gradient(self.blind + trust * outputs, self._c, False)[0],
+            lambda trust: loss_and_gradient(self.blind + trust * outputs, self.c, False)[0],
             bounds=(0.01, 1.5),
             options={"xatol": 0.01},
         )

@@ -13,8 +13,8 @@ NAMES = {
     "wide": "2 × 256 MLP",
     "trees": "boosted trees",
     "extra": "extra trees",
-    "patient": "patient MLP",
-    "held_out": "patient MLP, from held-out rows",
+    "patient": "patient adversary",
+    "held_out": "patient one, from held-out rows",
 }
 
 

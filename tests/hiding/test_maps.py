@@ -135,3 +135,23 @@ def test_the_flow_matches_groups_whose_first_two_moments_agree_already():
         return stats.ks_2samp(telling[groups == 0], telling[groups == 1]).statistic
 
     assert gap(rows.mean) > 0.4 and gap(u) < 0.05
+
+
+def test_a_flow_keeps_the_mean_of_weights_that_jitter(monkeypatch):
+    """These weights lie 0.3 to either side of the best shift, in turn, and never on it."""
+
+    class Jittering:
+        def __init__(self, matrices, decay):
+            self.last, self.side = matrices[-1], 1
+
+        def update(self, gradients, rate):
+            self.side *= -1
+            self.last[-1, 0] = -2 + 0.3 * self.side
+
+    monkeypatch.setattr(flow, "Soap", Jittering)
+    monkeypatch.setattr(flow, "size_for", lambda *shape: flow.Size(2, 4, 2 * flow.CHECKS))
+    rng = np.random.default_rng(0)
+    rows = posteriors(2 + rng.standard_normal((400, 2)), np.arange(400) % 2)
+    steps = flow.flow_steps(rows, np.arange(400) < 100, rng)
+    moved = through(steps, rows.mean, rows.given)[0] - rows.mean
+    np.testing.assert_allclose(moved.sum(axis=1), -2, atol=1e-5)
