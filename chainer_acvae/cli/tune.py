@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from chainer_acvae.cli.common import Commands, add_command, add_worker_flags, network_of, seed
 from chainer_acvae.cli.train import FORMS, GROUPS
-from chainer_acvae.core import flag
+from chainer_acvae.core import CHOICES, flag
 from chainer_acvae.tuning import STEPS
 
 if TYPE_CHECKING:
@@ -37,6 +37,8 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--device", help="cpu (default), auto, or a GPU's number")
     meaning = "mlp (default); conv, for signals and images; or FILE.py:FUNCTION, for your own"
     parser.add_argument("--network", metavar="NAME", help=meaning)
+    meaning = "(default: portable, which is fastest for mlp)"
+    parser.add_argument("--engine", choices=CHOICES["engine"], help=meaning)
     add_worker_flags(parser)
     group = parser.add_argument_group("data")
     for name in DATA:
@@ -50,7 +52,7 @@ def tune(arguments: argparse.Namespace) -> int:
     """Find the codes that keep most within a limit on the leak. Exits with 1 if it is missed."""
     from chainer_acvae.experiments import tuning  # scikit-learn is slow to import
 
-    given = {name: getattr(arguments, name) for name in (*DATA, "seed", "device")}
+    given = {name: getattr(arguments, name) for name in (*DATA, "seed", "device", "engine")}
     given["network"] = network_of(arguments)
     tuner = tuning.Tuner(
         **{name: getattr(arguments, name) for name in SEARCH},

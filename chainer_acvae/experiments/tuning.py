@@ -69,6 +69,7 @@ class Tuner:
         if chosen := [name for name in settings if name in (*plan.SEARCHED, "validation")]:
             raise AcvaeError(f"tuning chooses {flag(chosen[0])} itself")
         config = Config(threads=1, device="cpu", cond="partial").replace(**settings)
+        config = config if "engine" in settings else self._on_its_engine(config)
         whole, dataset = data.load(config), data.load(config.replace(validation=True))
         if config.network != "mlp":  # a refusal now, and not one from each trial
             methods.build(config.replace(device="cpu"), whole.schema.layouts)
@@ -85,6 +86,7 @@ class Tuner:
         record = {
             "format_version": storage.FORMAT_VERSION,
             "data_sha256": whole.sha256(),
+            "engine": config.engine,
             "search": {"seed": config.seed, "steps": self.steps, "blind": blind},
         }
 
@@ -107,6 +109,12 @@ class Tuner:
             found |= {"met": outcome.met and not missed, "audited_leak": audited_leak(audit)}
             self._replace_results(record, found, model, audit)
         return Tuned(model, outcome, audit, [*outcome.warnings(), *missed], found["met"])
+
+    def _on_its_engine(self, config: Config) -> Config:
+        """A search goes on with the engine that trained its trials. Early ones did not name it."""
+        if not (path := self.out / TUNE_RECORD).is_file():
+            return plan.on_fastest_engine(config)
+        return config.replace(engine=storage.read_json(path).get("engine", "fused"))
 
     def _missed(self, audit: dict[str, Any]) -> Iterator[str]:
         figures = {"the audit finds a leak of": audited_leak(audit)}

@@ -61,7 +61,9 @@ class _Recorded:
             noise = take(self._noise, in_order) if self._noise.size else like.noise[:size]
             reported = method.step(split.batch(take, noise))
             wanted = figures(reported) if with_losses else {}
-            self._figures = {name: getattr(each, "value", each) for name, each in wanted.items()}
+            self._figures: Figures = {
+                name: getattr(each, "value", each) for name, each in wanted.items()
+            }
             kernels.count_step(self._line, 0.0, 0.0, 0.0)
         self._turns = [(_Player(each), each.t - t) for each, t in before.items() if each.t != t]
         for player, turns in self._turns:

@@ -11,6 +11,7 @@ from chainer_acvae.training.loop import Diverged, Training
 from chainer_acvae.transformer.base import Encoder, Loader
 from chainer_acvae.tuning import STEPS
 from chainer_acvae.tuning.limit import Limit
+from chainer_acvae.tuning.plan import on_fastest_engine
 from chainer_acvae.tuning.search import Search, check_steps
 from chainer_acvae.tuning.trial import Candidate, run_trial
 
@@ -43,7 +44,7 @@ class TunedEncoder(Encoder):
         check_steps(self.steps)
         if self.mean:
             raise AcvaeError("max_leak holds for sampled codes, and mean=True would leak far more")
-        config = Config(**settings, cond="partial", threads=1)
+        config = on_fastest_engine(Config(**settings, cond="partial", threads=1))
         blind = not in_x if self.blind is None else self.blind
         whole = load(config)
         search = Search(config, load(config.replace(validation=True)), self.steps, blind)

@@ -53,6 +53,12 @@ def trials(given: Config, dataset: Dataset, steps: int, blind: bool) -> list[Con
     return [methods.configure(**fixed | each, epochs=epochs_for(steps, rows)) for each in options]
 
 
+def on_fastest_engine(config: Config) -> Config:
+    """Portable replays its steps, which for these small networks is several times as fast."""
+    serves = config.network == "mlp" and config.dtype == "float32"
+    return config.replace(engine="portable") if serves else config
+
+
 def maps(trial: Config, dataset: Dataset, blind: bool) -> tuple[str, ...]:
     if blind:
         return ("none",)

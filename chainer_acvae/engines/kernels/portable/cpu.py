@@ -17,8 +17,9 @@ from chainer_acvae.engines.kernels.portable.memory import LINE
 from chainer_acvae.engines.kernels.portable.tiles import PANEL, ROWS, SPARSE_PANEL, WORD
 
 # A piece is enough work to outweigh handing it to another thread.
-PIECE_PRODUCTS, PIECE_VALUES = 800_000, 10_000
+PIECE_PRODUCTS, PIECE_VALUES, SHARING_ROWS = 800_000, 10_000, 100
 WORTH_WAKING = 8  # pieces; with fewer, moving data between cores costs more than a helper saves
+Cut = tuple[int, int, int, int, int, int]  # a job's kind, pieces, size, and each piece's size
 
 
 def _do(job: Job) -> None:
@@ -28,16 +29,16 @@ def _do(job: Job) -> None:
         team.alone(np.array([jobs.numbers(job)]))
 
 
-def _by_rows(kind: int, shape: tuple[int, ...], rows: int = 0) -> tuple[int, ...]:
-    """The first fields of a job whose pieces are whole rows."""
-    rows = rows or -(-PIECE_VALUES // max(1, shape[1]))
-    return kind, -(-shape[0] // rows), *shape, rows, shape[1]
+def _by_rows(kind: int, shape: tuple[int, ...], rows: int = 0) -> Cut:
+    height, width = shape
+    rows = rows or -(-PIECE_VALUES // max(1, width))
+    return kind, -(-height // rows), height, width, rows, width
 
 
-def _by_panels(
-    kind: int, height: int, width: int, depth: int, panel: int, least: int
-) -> tuple[int, ...]:
-    """Those of a product. A piece has at least `least` rows where the width gives several."""
+def _by_panels(kind: int, height: int, width: int, depth: int) -> Cut:
+    """For a product. Where the width gives several pieces, rows share a panel's weights."""
+    panel = SPARSE_PANEL if kind in (jobs.SPARSE_FORWARD, jobs.SPARSE_LEARN) else PANEL
+    least = ROWS if kind in (jobs.LEARN, jobs.SPARSE_LEARN) else SHARING_ROWS
     across = -(-width // panel)
     rows = max(PIECE_PRODUCTS // (depth * min(width + 8, panel)), least if across > 3 else ROWS)
     rows = max(1, -(-height // (max(1, height // rows) * ROWS))) * ROWS
@@ -65,9 +66,8 @@ def _as_matrix(array: np.ndarray) -> np.ndarray:
 
 def _elementwise(kind: int, out: np.ndarray, *operands: np.ndarray) -> None:
     if out.ndim > 2:
-        for parts in zip(
-            out, *(np.broadcast_to(each, out.shape) for each in operands), strict=True
-        ):
+        stacks = (np.broadcast_to(each, out.shape) for each in operands)
+        for parts in zip(out, *stacks, strict=True):
             _elementwise(kind, *parts)
         return
     given = []
@@ -106,9 +106,7 @@ class CpuFormula(Formula):
                     part = self.elementwise("copy", part)
                 part.kept_in(out[:, left:right])
             return
-        arrays = [
-            each.detail if each.operation == "number" else each.value for each in self.operands
-        ]
+        arrays = [x.detail if x.operation == "number" else x.value for x in self.operands]
         if self.operation == "sum":
             return _sum(arrays[0], self.detail[0], out)
         if self.operation == "rows":
@@ -132,7 +130,7 @@ class _State:
         planes = jobs.aligned_zeros(rows * 3 * length).reshape(rows, 3, length)
         self.W = [planes[:inputs, plane, :outputs].T for plane in range(3)]
         self.b = [planes[inputs, plane, :outputs] for plane in range(3)]
-        self.fields = {"weights": planes, "weights_row": 3 * length, "bias": self.b[0]}
+        self.fields: Any = {"weights": planes, "weights_row": 3 * length, "bias": self.b[0]}
         self.inputs, self.outputs, self._sparse = inputs, outputs, False
 
     def skips_zeros(self, x: np.ndarray) -> bool:
@@ -216,31 +214,24 @@ class CpuKernels(PortableKernels):
     def dot(self, a: Any, b: Any) -> Any:
         b, bias = _in_lines(b), jobs.aligned_zeros(jobs.row_length(b.shape[1]))
         fields = {"weights": b, "weights_row": b.strides[0] // 4, "bias": bias}
-        return self._forward(CpuFormula.of(a).value, *b.shape, False, **fields)
+        return self._forward(CpuFormula.of(a).value, len(b), b.shape[1], False, **fields)
 
     matmul = dot
 
     def _forward(self, x: np.ndarray, inputs: int, outputs: int, tanh: bool, **fields: Any) -> Any:
         if x.shape[1] != inputs:
             raise ValueError(f"a layer of {inputs} inputs is given {x.shape[1]}")
-        kind, panel = (
-            (jobs.SPARSE_FORWARD, SPARSE_PANEL) if "extra" in fields else (jobs.FORWARD, PANEL)
-        )
-        first, y = (
-            _by_panels(kind, len(x), outputs, inputs + 8 * tanh, panel, 100),
-            empty((len(x), outputs)),
-        )
+        kind = jobs.SPARSE_FORWARD if "extra" in fields else jobs.FORWARD
+        first, y = _by_panels(kind, len(x), outputs, inputs + 8 * tanh), empty((len(x), outputs))
         self._product(Job(*first, *steps(x), *steps(y), depth=inputs, tanh=int(tanh), **fields))
         return self.result(y)
 
     def linear_backward(self, gradient: Any, layer: Any, tanh: Any) -> Any:
         y, state = _in_lines(gradient), self._state(layer)
         x, out = y if tanh is None else _in_lines(tanh), empty((len(y), state.inputs))
-        first = _by_panels(jobs.BACKWARD, *out.shape, state.outputs + 2, PANEL, 100)
-        arrays = *steps(x), *steps(y), *steps(out)[:2]
-        self._product(
-            Job(*first, *arrays, state.outputs, tanh=int(tanh is not None), **state.fields)
-        )
+        first = _by_panels(jobs.BACKWARD, len(y), state.inputs, state.outputs + 2)
+        given = *first, *steps(x), *steps(y), *steps(out)[:2]
+        self._product(Job(*given, state.outputs, tanh=int(tanh is not None), **state.fields))
         return self.result(out)
 
     def learn(self, x: Any, layer: Any, gradient: Any, step: Any) -> None:
@@ -251,9 +242,9 @@ class CpuKernels(PortableKernels):
                 m[...], v[...] = moments["m"], moments["v"]
                 moments.update(m=m, v=v)
         masks = _masks(jobs.COLUMN_MASKS, x) if state.skips_zeros(x) else {}
-        kind, panel = (jobs.SPARSE_LEARN, SPARSE_PANEL) if masks else (jobs.LEARN, PANEL)
-        first = _by_panels(kind, state.inputs + 1, state.outputs, len(x), panel, ROWS)
-        adam = {"size": np.asarray(step[0], "float32"), "rates": np.array(step[1:], "float32")}
+        kind = jobs.SPARSE_LEARN if masks else jobs.LEARN
+        first = _by_panels(kind, state.inputs + 1, state.outputs, len(x))
+        adam: Any = {"size": np.asarray(step[0], "f4"), "rates": np.array(step[1:], "f4")}
         job = Job(*first, *steps(x), *steps(y), depth=len(x), **state.fields, **masks, **adam)
         self._product(job)
         if RECORDING.get():
