@@ -9,7 +9,7 @@ from chainer_acvae.aligning.flow import flow_steps
 from chainer_acvae.aligning.linear import linear_steps, sparing_steps
 from chainer_acvae.aligning.quantiles import quantile_steps
 from chainer_acvae.auditing.rows import Pair, validation_rows
-from chainer_acvae.core import AcvaeError, chainer, stream
+from chainer_acvae.core import AcvaeError, chainer, flag, stream
 from chainer_acvae.data import Split
 from chainer_acvae.inference.alignment import Alignment, Step, with_one
 from chainer_acvae.inference.model import Model, copied
@@ -40,7 +40,7 @@ class Aligner:
         if self._layouts.s.features * latent**2 > MOST_MATRIX_CELLS:
             raise AcvaeError(
                 f"aligning takes a matrix for each group, and groups × latent² may be at most "
-                f"{MOST_MATRIX_CELLS:,}: train with a smaller --latent"
+                f"{MOST_MATRIX_CELLS:,}: train with a smaller {flag('latent')}"
             )
         self._outputs = model.encoded(rows.x, rows.s)
         if not np.isfinite(self._outputs).all():

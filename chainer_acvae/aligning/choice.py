@@ -32,13 +32,13 @@ class Aligned:
 
 def check_options(kind: str, blur: float | None) -> None:
     if kind not in ("auto", *MAPS):
-        raise AcvaeError(f"--map must be one of auto, {', '.join(MAPS)}, not {kind!r}")
+        raise AcvaeError(f"{flag('map')} must be one of auto, {', '.join(MAPS)}, not {kind!r}")
     if blur is not None and not (isinstance(blur, numbers.Real) and blur > 0):
         cause = "without noise, aligned codes can give the group away by where they fall"
-        raise AcvaeError(f"--blur must be a finite number above 0, not {blur!r}: {cause}")
+        raise AcvaeError(f"{flag('blur')} must be a finite number above 0, not {blur!r}: {cause}")
     if blur is not None and not LEAST_BLUR <= blur <= MOST_BLUR:
         limits = f"from {LEAST_BLUR:g} to {MOST_BLUR:g}"
-        raise AcvaeError(f"--blur is a share of the codes' spread, {limits}, not {blur!r}")
+        raise AcvaeError(f"{flag('blur')} is a share of the codes' spread, {limits}, not {blur!r}")
 
 
 def equalising_maps(rows: int, latent: int) -> list[str]:
@@ -54,42 +54,18 @@ def align(
     if model.alignment:
         raise AcvaeError("this model is aligned already: align the run that it came from")
     if kind == "sparing" and rows.y is None:
-        raise AcvaeError("the sparing map needs a model that was trained with a --target")
+        raise AcvaeError(f"the sparing map needs a model that was trained with a {flag('target')}")
     if len(rows) < LEAST_ROWS:
         raise AcvaeError(f"aligning needs {LEAST_ROWS} training rows or more, not {len(rows)}")
-    notes, is_blur_given = [], blur is not None
-    if blur is None and not model.has_noise:
-        blur = DETERMINISTIC_BLUR
-        notes.append(f"This encoder has no noise of its own, so it gets {flag('blur', blur)}.")
-
     with threadpool_limits(1):
         trials = _Trials(model, rows, blur, seed, progress)
-        judge, before, automatic = trials.judge, trials.score("none"), kind == "auto"
-        if is_blur_given and _is_mostly_lost(judge, sharp := trials.without_blur(), before):
-            notes.append(
-                warning(
-                    f"{flag('blur', blur)} takes {judge.kept_name} from {sharp.kept:.3f} to "
-                    f"{before.kept:.3f}. Try a smaller one."
-                )
-            )
-        if automatic:
-            kind = trials.best(["none", *equalising_maps(len(rows), model.config.latent)])
-        if (loss := _lost_target(model, judge, before, trials.score(kind))) and kind != "sparing":
-            if automatic:
-                kind = trials.best(["none", "sparing"])
-                notes.append(
-                    f"{loss} So that part of the leak stays; {flag('map', 'linear')} removes both."
-                )
-            else:
-                notes.append(warning(f"{loss} {flag('map', 'sparing')} keeps it."))
-        trials.score(kind, patiently=True)
-        notes += _doubts(kind, trials.scores)
-
+        kind = trials.choose(kind)
         aligner = Aligner(model, rows, seed)
         # A flow is slow to fit, and has rows enough without the held-out ones.
-        alignment = trials.maps[kind] if kind == "flow" else aligner.alignment(kind, blur)
+        alignment = trials.maps[kind] if kind == "flow" else aligner.alignment(kind, trials.blur)
         model = aligner.aligned_model(alignment)
-    return Aligned(model, kind, blur, trials.scores, judge.kept_name, tuple(notes))
+    notes = (*trials.notes, *_doubts(kind, trials.scores))
+    return Aligned(model, kind, trials.blur, trials.scores, trials.judge.kept_name, notes)
 
 
 class _Trials:
@@ -99,26 +75,52 @@ class _Trials:
         self, model: Model, rows: Split, blur: float | None, seed: int, progress: Progress
     ) -> None:
         held = held_rows(model, rows, seed)
-        fit, self._held, self._blur, self._progress = rows[~held], rows[held], blur, progress
+        fit, self._held, self.blur, self._progress = rows[~held], rows[held], blur, progress
         self.judge = Judge(Dataset(model.schema, fit, self._held), seed)
-        self._aligner = Aligner(model, fit, seed)
+        self._aligner, self._target = Aligner(model, fit, seed), model.schema.target
+        self._equalising = equalising_maps(len(rows), model.config.latent)
         self.maps: dict[str, Alignment] = {}
         self.scores: dict[str, LeakAndKept] = {}
         self._patiently: set[str] = set()
+        self.notes: list[str] = []
+        if blur is not None:
+            sharp = self._judged(self._aligner.alignment("none", FAINT_BLUR), TWO_LAYERS)
+            if fall := self._great_fall(sharp, self.score("none")):
+                takes = f"{flag('blur', blur)} takes {self.judge.kept_name} {fall}"
+                self.notes.append(warning(f"{takes}. Try a smaller one."))
+        elif not model.has_noise:
+            self.blur = DETERMINISTIC_BLUR
+            given = flag("blur", self.blur)
+            self.notes.append(f"This encoder has no noise of its own, so it gets {given}.")
+
+    def choose(self, asked: str) -> str:
+        before = self.score("none")
+        kind = self._best(["none", *self._equalising]) if asked == "auto" else asked
+        fall = self._great_fall(before, self.score(kind))
+        if self._target and fall and kind != "sparing":
+            loss = (
+                f"{self._target.name} depends on the nuisance, and one distribution for all groups "
+                f"takes a probe's score for it {fall}."
+            )
+            if asked == "auto":
+                kind = self._best(["none", "sparing"])
+                cure = f"So that part of the leak stays; {flag('map', 'linear')} removes both."
+                self.notes.append(f"{loss} {cure}")
+            else:
+                self.notes.append(warning(f"{loss} {flag('map', 'sparing')} keeps it."))
+        self.score(kind, patiently=True)
+        return kind
 
     def score(self, name: str, patiently: bool = False) -> LeakAndKept:
         if name not in self.maps:
-            self.maps[name] = self._aligner.alignment(name, self._blur, self._progress)
+            self.maps[name] = self._aligner.alignment(name, self.blur, self._progress)
             self.scores[name] = self._judged(self.maps[name], TWO_LAYERS)
         if patiently and name not in self._patiently:
             self.scores[name] = max(self.scores[name], self._judged(self.maps[name], PATIENT))
             self._patiently.add(name)
         return self.scores[name]
 
-    def without_blur(self) -> LeakAndKept:
-        return self._judged(self._aligner.alignment("none", FAINT_BLUR), TWO_LAYERS)
-
-    def best(self, names: list[str]) -> str:
+    def _best(self, names: list[str]) -> str:
         """The first whose leak is within a standard error of the least.
 
         The patient adversary can only raise a leak, so it need try none but those that would win.
@@ -134,19 +136,11 @@ class _Trials:
     def _judged(self, alignment: Alignment, adversary: Adversary) -> LeakAndKept:
         return self.judge(self._aligner.posteriors(alignment, self._held), [adversary])
 
-
-def _is_mostly_lost(judge: Judge, before: LeakAndKept, after: LeakAndKept) -> bool:
-    gain = before.kept - judge.guessing
-    return before.kept - after.kept > max(LARGEST_LOSS * gain, 3 * before.kept_error)
-
-
-def _lost_target(model: Model, judge: Judge, before: LeakAndKept, after: LeakAndKept) -> str | None:
-    if not ((target := model.schema.target) and _is_mostly_lost(judge, before, after)):
-        return None
-    return (
-        f"{target.name} depends on the nuisance, and one distribution for all groups takes a "
-        f"probe's score for it from {before.kept:.3f} to {after.kept:.3f}."
-    )
+    def _great_fall(self, before: LeakAndKept, after: LeakAndKept) -> str | None:
+        """In words, if most of what a probe gains over guessing is lost."""
+        tolerated = max(LARGEST_LOSS * (before.kept - self.judge.guessing), 3 * before.kept_error)
+        is_great = before.kept - after.kept > tolerated
+        return f"from {before.kept:.3f} to {after.kept:.3f}" if is_great else None
 
 
 def _doubts(kind: str, scores: dict[str, LeakAndKept]) -> Iterator[str]:

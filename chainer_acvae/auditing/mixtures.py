@@ -83,7 +83,7 @@ def _mixed(terms: np.ndarray) -> np.ndarray:
 def _fitted(
     z: np.ndarray, draws: list[np.ndarray], shape: tuple[int, int], rng: np.random.Generator
 ) -> np.ndarray:
-    """EM for (mixtures, components), each from rows of its own. It passes over the draws in turn."""
+    """EM for (mixtures, components), each begun at a row. Its passes take the draws in turn."""
     (mixtures, count), width = shape, z.shape[1]
     centred = z - z.mean(axis=0)
     # Components share out the group's volume.

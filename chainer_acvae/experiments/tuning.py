@@ -15,7 +15,6 @@ from chainer_acvae import data, figures, methods
 from chainer_acvae.auditing.attack import Progress
 from chainer_acvae.auditing.model import audit_model
 from chainer_acvae.auditing.quick import as_auc
-from chainer_acvae.auditing.rows import Pair, check_nuisance
 from chainer_acvae.auditing.whole import Options, bounded
 from chainer_acvae.core import AcvaeError, Config, flag, storage, warning
 from chainer_acvae.data import Dataset
@@ -32,13 +31,10 @@ from chainer_acvae.training.loop import Observer
 from chainer_acvae.training.run import run
 from chainer_acvae.tuning import plan
 from chainer_acvae.tuning.limit import Limit
-from chainer_acvae.tuning.search import Outcome, Search, check_steps
+from chainer_acvae.tuning.search import Outcome, Search
 from chainer_acvae.tuning.trial import Candidate, described
 
 PLOT, SNAPSHOTS = "tune.png", 5
-NEW_GROUPS = (
-    "Held-out rows have new groups, so no model that is tried needs the nuisance to encode."
-)
 
 
 class Tuned(NamedTuple):
@@ -63,50 +59,44 @@ class Tuner:
 
     def tune(self, settings: dict[str, Any]) -> Tuned:
         limit = Limit(self.max_leak, self.certified)
-        check_steps(self.steps)
         cluster.check_workers(self.workers)
-        methods.check_names(settings)
-        if chosen := [name for name in settings if name in (*plan.SEARCHED, "validation")]:
-            raise AcvaeError(f"tuning chooses {flag(chosen[0])} itself")
-        config = Config(threads=1, device="cpu", cond="partial").replace(**settings)
-        whole, dataset = data.load(config), data.load(config.replace(validation=True))
-        if config.network != "mlp":  # a refusal now, and not one from each trial
-            methods.build(config.replace(device="cpu"), whole.schema.layouts)
-        for line in whole.notes:
-            self.note(line)
-        for column, *values in zip(
-            whole.schema.stored_nuisances, whole.train.s.T, whole.test.s.T, strict=True
-        ):
-            check_nuisance(Pair(*values), column.continuous, column.name)  # as the audit will
+        config, search = self._search(settings)
+        whole, folder = search.whole, RunFolder(self.out)
         limit = limit.for_audit_of(bounded(whole, config.seed))
-        if new_groups := whole.has_new_groups or dataset.has_new_groups:
-            self.note(NEW_GROUPS)
-        search = Search(config, dataset, self.steps, blind := self.blind or new_groups)
         record = {
             "format_version": storage.FORMAT_VERSION,
             "data_sha256": whole.sha256(),
-            "search": {"seed": config.seed, "steps": self.steps, "blind": blind},
+            "search": {"seed": config.seed, "steps": self.steps, "blind": search.blind},
         }
+        found: dict[str, Any] = {}
 
-        folder = RunFolder(self.out)
+        def train(final: Config) -> Model:
+            found["run"] = f"runs/{run_name(final)}"
+            return self._trained(final, RunFolder(self.out / found["run"]), whole)
+
         with folder.locked():
             self._begin(folder, record)
-            candidates, models = self._trials(search, config)
-            outcome = search.choose(
-                candidates, lambda of: load(models[of], network=of.network), limit, self.note
-            )
-            final = search.final_config(outcome.chosen, len(whole.train))
-            self.note(f"Training {outcome.chosen} on all {len(whole.train):,} training rows.")
-            place = Path("runs", run_name(final))
-            model = search.finished(outcome.chosen, self._trained(final, place, whole), whole)
+            model, outcome = search.finish(*self._trials(search, config), train, limit, self.note)
             self.note("Auditing it on the test rows, which no choice has seen.")
             with threadpool_limits(1):
                 audit = audit_model(model, whole, Options(config.seed, progress=self.progress))
             missed = list(self._missed(audit)) if outcome.met else []
-            found = {"run": place.as_posix(), "certified": self.certified, **outcome.to_json()}
+            found |= {"certified": self.certified, **outcome.to_json()}
             found |= {"met": outcome.met and not missed, "audited_leak": audited_leak(audit)}
             self._replace_results(record, found, model, audit)
         return Tuned(model, outcome, audit, [*outcome.warnings(), *missed], found["met"])
+
+    def _search(self, settings: dict[str, Any]) -> tuple[Config, Search]:
+        methods.check_names(settings)
+        if chosen := [name for name in settings if name in (*plan.SEARCHED, "validation")]:
+            raise AcvaeError(f"tuning chooses {flag(chosen[0])} itself")
+        config = Config(threads=1, device="cpu", cond="partial").replace(**settings)
+        search = Search(config, data.load, self.steps, self.blind)
+        if config.network != "mlp":  # a refusal now, and not one from each trial
+            methods.build(config.replace(device="cpu"), search.whole.schema.layouts)
+        for line in (*search.whole.notes, *search.notes):
+            self.note(line)
+        return config, search
 
     def _missed(self, audit: dict[str, Any]) -> Iterator[str]:
         figures = {"the audit finds a leak of": audited_leak(audit)}
@@ -131,8 +121,8 @@ class Tuner:
         figures.save(tradeoff_figure(found), self.out / PLOT)
         storage.write_json(self.out / TUNE_RECORD, record | found)
 
-    def _trained(self, config: Config, place: Path, dataset: Dataset) -> Model:
-        folder, interval = RunFolder(self.out / place), 1 + config.epochs // SNAPSHOTS
+    def _trained(self, config: Config, folder: RunFolder, dataset: Dataset) -> Model:
+        interval = 1 + config.epochs // SNAPSHOTS
         if folder.config.exists() and folder.read_manifest().data_sha256 != dataset.sha256():
             shutil.rmtree(folder.path)  # begun while the file held other rows
         training = run(folder.path, dataclasses.asdict(config), True, Observer(), interval)[1]
@@ -159,7 +149,9 @@ class Tuner:
                 f"{self.out} holds a search on other data: choose another {flag('out')}"
             )
 
-    def _trials(self, search: Search, given: Config) -> tuple[list[Candidate], dict[Config, Path]]:
+    def _trials(
+        self, search: Search, given: Config
+    ) -> tuple[list[Candidate], Callable[[Config], Model]]:
         folder, began = self.out / "trials", time.monotonic()
         jobs = [Job(config, False, maps) for config, maps in search.trials.items()]
         data_sha256 = search.dataset.sha256()
@@ -188,7 +180,7 @@ class Tuner:
             models[candidates[-1].config] = folder / job.name
         if not candidates:
             raise AcvaeError(f"every trial failed: {failure}")
-        return candidates, models
+        return candidates, lambda config: load(models[config], network=config.network)
 
 
 def _changed(config: Config) -> AcvaeError:

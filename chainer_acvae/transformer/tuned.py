@@ -11,7 +11,7 @@ from chainer_acvae.training.loop import Diverged, Training
 from chainer_acvae.transformer.base import Encoder, Loader
 from chainer_acvae.tuning import STEPS
 from chainer_acvae.tuning.limit import Limit
-from chainer_acvae.tuning.search import Search, check_steps
+from chainer_acvae.tuning.search import Search
 from chainer_acvae.tuning.trial import Candidate, run_trial
 
 BLIND = (
@@ -40,15 +40,12 @@ class TunedEncoder(Encoder):
 
     def _train(self, settings: dict[str, Any], load: Loader, in_x: bool) -> tuple[Model, list[str]]:
         limit = Limit(self.max_leak)
-        check_steps(self.steps)
         if self.mean:
             raise AcvaeError("max_leak holds for sampled codes, and mean=True would leak far more")
-        config = Config(**settings, cond="partial", threads=1)
         blind = not in_x if self.blind is None else self.blind
-        whole = load(config)
-        search = Search(config, load(config.replace(validation=True)), self.steps, blind)
-        models, candidates = {}, list[Candidate]()
-        told = [BLIND] * (blind and self.blind is None)
+        search = Search(Config(**settings, cond="partial", threads=1), load, self.steps, blind)
+        models, candidates, whole = {}, list[Candidate](), search.whole
+        told = search.notes or [BLIND] * (blind and self.blind is None)
         for trial, maps in search.trials.items():
             try:
                 model, found = run_trial(trial, search.dataset, maps)
@@ -58,9 +55,12 @@ class TunedEncoder(Encoder):
             models[model.config], candidates = model, candidates + found
         if not candidates:
             raise Diverged("every trial diverged")
-        outcome = search.choose(candidates, models.__getitem__, limit, lambda note: None)
-        final = environment.resolve(search.final_config(outcome.chosen, len(whole.train)))
-        training = Training(final, Dataset(whole.schema, whole.train, whole.train[:1]))
-        training.skip_to(final.epochs)
+
+        def train(final: Config) -> Model:
+            rows = Dataset(whole.schema, whole.train, whole.train[:1])
+            (training := Training(environment.resolve(final), rows)).skip_to(final.epochs)
+            return training.model
+
+        model, outcome = search.finish(candidates, models.__getitem__, train, limit)
         self.search_ = outcome.to_json()
-        return search.finished(outcome.chosen, training.model, whole), [*told, *outcome.warnings()]
+        return model, [*told, *outcome.warnings()]

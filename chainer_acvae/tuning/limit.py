@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from chainer_acvae.auditing import bound
-from chainer_acvae.core import AcvaeError
+from chainer_acvae.auditing.rows import Pair, check_nuisance
+from chainer_acvae.core import AcvaeError, flag
 from chainer_acvae.data import Dataset
 from chainer_acvae.tuning.trial import Candidate
 
@@ -28,15 +29,17 @@ class Limit:
     def __post_init__(self) -> None:
         if not (isinstance(self.max_leak, numbers.Real) and 0.5 <= self.max_leak <= 1):
             raise AcvaeError(
-                f"--max-leak is an AUC, from 0.5 (guessing) to 1, not {self.max_leak!r}"
+                f"{flag('max_leak')} is an AUC, from 0.5 (guessing) to 1, not {self.max_leak!r}"
             )
 
     def for_audit_of(self, dataset: Dataset) -> "Limit":
-        """Refuses a bound that no codes could have."""
-        test, margins = dataset.test, []
-        for column, c in zip(dataset.schema.stored_nuisances, test.s.T, strict=True):
+        """Refuses now an audit that would be refused, and a bound that no codes could have."""
+        test, margins, certified = dataset.test, [], flag("certified", True)
+        for number, column in enumerate(dataset.schema.stored_nuisances):
+            c = test.s[:, number]
+            check_nuisance(Pair(dataset.train.s[:, number], c), column.continuous, column.name)
             if self.certified and column.continuous:
-                raise AcvaeError(f"--certified needs groups, and {column.name} is continuous")
+                raise AcvaeError(f"{certified} needs groups, and {column.name} is continuous")
             groups = np.unique(c > np.median(c) if column.continuous else c, return_inverse=True)[1]
             if groups.any():
                 margins.append(bound.margin(groups, test.subjects, bound.draws_a_row(len(test))))
@@ -44,8 +47,8 @@ class Limit:
         if self.certified and 0.5 + margin > self.max_leak:
             units = "test rows" if test.subjects is None else "held-out subjects"
             raise AcvaeError(
-                f"with so few {units}, --certified can prove no AUC under "
-                f"{min(1, 0.5 + margin):.3f}: raise --max-leak, or give more with --test-data"
+                f"with so few {units}, {certified} can prove no AUC under {min(1, 0.5 + margin):.3f}"
+                f": raise {flag('max_leak')}, or give more with {flag('test_data')}"
             )
         return replace(self, test_rows=len(test), test_margin=margin)
 

@@ -1,11 +1,10 @@
 """From the trials' candidates to one choice, and to its model on all the training rows."""
 
-import math
-import numbers
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from chainer_acvae.aligning.aligner import Aligner
@@ -24,6 +23,9 @@ from chainer_acvae.tuning.trial import Candidate, worst_bound
 
 MOST_CHECKS, MOST_STEPS = 6, 1_000_000
 STRONG = (*FEW, PATIENT, AMONG_TEST_ROWS)
+NEW_GROUPS = (
+    "Held-out rows have new groups, so no model that is tried needs the nuisance to encode."
+)
 
 
 @dataclass(frozen=True)
@@ -67,11 +69,6 @@ class Outcome:
             )
 
 
-def check_steps(steps: int) -> None:
-    if not (isinstance(steps, numbers.Integral) and 1 <= int(steps) <= MOST_STEPS):
-        raise AcvaeError(f"--steps must be a whole number from 1 to {MOST_STEPS}, not {steps!r}")
-
-
 def preferred(
     candidates: Sequence[Candidate],
     max_leak: float,
@@ -102,22 +99,51 @@ def preferred(
 
 
 class Search:
-    """`dataset` holds out validation rows. A `blind` search gives a model that encodes without
-    the nuisance."""
+    """What `acvae tune` and `TunedEncoder` share. They differ in where models are trained.
 
-    def __init__(self, config: Config, dataset: Dataset, steps: int, blind: bool) -> None:
+    A `blind` search gives a model that encodes without the nuisance.
+    """
+
+    def __init__(
+        self, config: Config, load: Callable[[Config], Dataset], steps: int, blind: bool
+    ) -> None:
+        if not (isinstance(steps, int | np.integer) and 1 <= steps <= MOST_STEPS):
+            raise AcvaeError(
+                f"{flag('steps')} must be a whole number from 1 to {MOST_STEPS}, not {steps!r}"
+            )
+        self.whole, dataset = load(config), load(config.replace(validation=True))
         if len(dataset.train) < LEAST_ROWS:
             raise AcvaeError(
                 f"tuning needs {LEAST_ROWS} rows to train on beside those that it holds out, "
                 f"not {len(dataset.train)}"
             )
+        has_new_groups = self.whole.has_new_groups or dataset.has_new_groups
+        self.notes = [NEW_GROUPS] * has_new_groups
         self.dataset, self._seed = bounded(dataset, config.seed), config.seed
-        self._judge, self._blind = Judge(self.dataset, config.seed), blind
-        trials = plan.trials(config, self.dataset, steps, blind)
-        self.trials = {trial: plan.maps(trial, self.dataset, blind) for trial in trials}
+        self._judge, self.blind = Judge(self.dataset, config.seed), blind or has_new_groups
+        trials = plan.trials(config, self.dataset, steps, self.blind)
+        self.trials = {trial: plan.maps(trial, self.dataset, self.blind) for trial in trials}
 
     @threadpool_limits.wrap(1)
-    def choose(
+    def finish(
+        self,
+        candidates: Sequence[Candidate],
+        model_of: Callable[[Config], Model],
+        train: Callable[[Config], Model],
+        limit: Limit,
+        note: Callable[[str], object] = lambda note: None,
+    ) -> tuple[Model, Outcome]:
+        """The best candidate, trained for as many steps on all the training rows."""
+        outcome = self._choose(candidates, model_of, limit, note)
+        chosen, rows = outcome.chosen, self.whole.train
+        note(f"Training {chosen} on all {len(rows):,} training rows.")
+        steps = chosen.config.epochs * plan.steps_per_epoch(len(self.dataset.train))
+        final = chosen.config.replace(validation=False, epochs=plan.epochs_for(steps, len(rows)))
+        aligner = Aligner(train(final), rows, self._seed)
+        alignment = aligner.alignment(chosen.map, chosen.blur, room=chosen.room)
+        return aligner.aligned_model(alignment), outcome
+
+    def _choose(
         self,
         candidates: Sequence[Candidate],
         model_of: Callable[[Config], Model],
@@ -146,7 +172,7 @@ class Search:
                 chosen = roomy
 
         judge, scores = self._judge, {}
-        for name, codes in baselines(self.dataset, self._seed, self._blind).items():
+        for name, codes in baselines(self.dataset, self._seed, self.blind).items():
             scores[name] = judge(codes)
             if scores[name].leak <= max_leak:
                 scores[name] = judge(codes, STRONG)
@@ -168,14 +194,3 @@ class Search:
         if (again := limit.judged(again, len(held))).strict:
             return again
         return replace(again, scores=self._judge(rows, STRONG), judge="adversaries")
-
-    def final_config(self, chosen: Candidate, rows: int) -> Config:
-        """As many steps again, on all the training rows."""
-        steps = chosen.config.epochs * plan.steps_per_epoch(len(self.dataset.train))
-        epochs = math.ceil(steps / plan.steps_per_epoch(rows))
-        return chosen.config.replace(validation=False, epochs=epochs)
-
-    @threadpool_limits.wrap(1)
-    def finished(self, chosen: Candidate, model: Model, dataset: Dataset) -> Model:
-        aligner = Aligner(model, dataset.train, self._seed)
-        return aligner.aligned_model(aligner.alignment(chosen.map, chosen.blur, room=chosen.room))
