@@ -14,12 +14,11 @@ from chainer_acvae.engines.tape import PortableTape
 from chainer_acvae.nn import weights_sha256
 from chainer_acvae.training import environment
 from chainer_acvae.training.updater import EpochIterator
-from parity.cases.files import VECTORS
 from parity.checking.trace import write_trace
 from parity.errors import ParityError
 from parity.reference.operations import Tensors
-from parity.whole_run import mnist
 
+TABLES = Path(__file__).parents[1] / "portable"
 SPECIFIED = ("cond", "lambda", "gamma", "seed")  # the settings that docs/portable.md leaves open
 
 
@@ -35,8 +34,8 @@ def configure(settings: dict[str, Any]) -> Config:
 
 def write_inputs(folder: Path, config: Config, steps: int) -> str:
     """The files that docs/portable.md lists. Gives the hash of weights.bin."""
-    shutil.copytree(VECTORS / "portable", folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
-    for packed in mnist.FOLDER.glob("*.gz"):
+    shutil.copytree(TABLES, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    for packed in data.SHIPPED.glob("mnist/*.gz"):
         storage.write_atomically(folder / packed.stem, gzip.decompress(packed.read_bytes()))
     method, batches = _start(config)
     with storage.replacing(folder / "inputs.bin") as file:

@@ -9,11 +9,11 @@ import pytest
 
 from chainer_acvae.core import L, chainer, stream, to_host
 from chainer_acvae.engines.kernels.portable.cpu import _power
-from parity.cases.files import VECTORS
+from parity.recording.bits import TABLES
 from tests.portable.c_port import build
 
-FOLDER, F32 = VECTORS / "portable", np.float32
-LINES = (FOLDER / "vectors.txt").read_text().splitlines()
+F32 = np.float32
+LINES = (TABLES / "vectors.txt").read_text().splitlines()
 
 
 def numbers(words):
@@ -135,7 +135,7 @@ def failed(folder, mistake=None):
     """The kinds of vector that the C port gets wrong."""
     port = build(folder, mistake, Path(__file__).with_name("vectors.c"), flags=["-O0"])
     options = {"capture_output": True, "text": True, "check": True}
-    lines = subprocess.run([port, FOLDER], input="\n".join(EXPECTED), **options).stdout.splitlines()
+    lines = subprocess.run([port, TABLES], input="\n".join(EXPECTED), **options).stdout.splitlines()
     answers = zip(EXPECTED.items(), lines, strict=True)
     return {call.split()[0] for (call, wanted), line in answers if numbers(line.split()) != wanted}
 

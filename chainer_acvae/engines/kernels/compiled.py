@@ -48,7 +48,7 @@ def loop(function: Callable[..., Any]) -> Any:
     # Numba files its cache under this name. It watches only the function's own file, and two
     # processors that start at once can each be left with the other's code.
     function.__qualname__ += f"_{_build()}"
-    compiled = numba.njit(function, error_model="numpy", nogil=True)
+    compiled: Any = numba.njit(function, error_model="numpy", nogil=True)
     with contextlib.suppress(RuntimeError):  # no folder is writable, so every process compiles
         compiled._cache = _Cache(function)  # as enable_caching() does
     return compiled
