@@ -13,7 +13,7 @@ from chainer_acvae.core.config import (
 )
 from chainer_acvae.core.devices import Array, array_module, halves, side_by_side, to_host
 from chainer_acvae.core.errors import AcvaeError, refusing
-from chainer_acvae.core.notes import Notice, flag, in_python, leave_out, warn_of, warning
+from chainer_acvae.core.notes import Notice, flag, in_python, leave_out, warn_of, warning, worded
 from chainer_acvae.core.streams import stream
 from chainer_acvae.core.wording import counted, items, listed, quoted, suggestion
 

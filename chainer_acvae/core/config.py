@@ -149,9 +149,8 @@ class Config:
         """A stored run, with the function that makes its networks handed in again."""
         given = self if network is None else self.replace(network=network)
         if given.network != self.network:
-            raise AcvaeError(
-                f"this run was trained with --network {self.network}, and takes no other"
-            )
+            was = "your own networks" if self.network == "own" else flag("network", self.network)
+            raise AcvaeError(f"this run was trained with {was}, and takes no other")
         return given
 
     def to_json(self) -> dict[str, Any]:

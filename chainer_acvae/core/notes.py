@@ -49,5 +49,10 @@ def flag(setting: str, value: object = None) -> str:
     return f"{name}={text}" if text[0] == "-" or setting == "na_values" else f"{name} {text}"
 
 
+def worded(for_commands: str, for_python: str) -> str:
+    """Where the two differ by more than a setting's name."""
+    return for_commands if _python.get() is None else for_python
+
+
 def leave_out() -> str:
     return (_python.get() or {}).get("leave out") or f"leave it out with {flag('ignore')}"

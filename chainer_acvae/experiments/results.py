@@ -72,8 +72,9 @@ def write_table(path: Path, results: Sequence[Result]) -> None:
     writer.writeheader()
     for result in results:
         row = result.config.to_json() | result.figures | result.labels
-        if result.config.network == "mlp":  # as in the tables from before there were others
-            del row["network"]
+        for name in LATEST_SETTINGS:  # empty unless used, as in the tables from before them
+            if row[name] == getattr(Config, name):
+                del row[name]
         row["format_version"] = result.config.format_version
         writer.writerow({column: _to_cell(value) for column, value in row.items()})
     storage.write_atomically(path, text.getvalue().encode())

@@ -40,13 +40,14 @@ def configure(**options: Any) -> Config:
     method = _method(given.method)
     presets = {**DATA_PRESETS.get(given.data, {}), **method.presets.get(given.data, {})}
     config = Config(**{"cond": method.conditionings[0], **method.defaults, **presets, **options})
+    chosen = flag("method", config.method)
     if config.cond not in method.conditionings:
         allowed = " or ".join(method.conditionings)
-        raise AcvaeError(f"--method {config.method} takes --cond {allowed}, not {config.cond}")
+        raise AcvaeError(f"{chosen} takes {flag('cond')} {allowed}, not {config.cond}")
     unread = [name for name in WEIGHTS if name not in method.weights]
     for name in unread + ([] if method.noise_draws else ["k"]):
         if getattr(config, name) != getattr(Config, name):
-            raise AcvaeError(f"{flag(name)} has no meaning for --method {config.method}")
+            raise AcvaeError(f"{flag(name)} has no meaning for {chosen}")
     return config
 
 
@@ -56,5 +57,5 @@ def build(config: Config, layouts: Layouts) -> Method:
 
 def _method(name: str) -> type[Method]:
     if name not in METHODS:
-        raise AcvaeError(f"--method must be one of {', '.join(METHODS)}, not {name!r}")
+        raise AcvaeError(f"{flag('method')} must be one of {', '.join(METHODS)}, not {name!r}")
     return METHODS[name]

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
-from chainer_acvae.core import AcvaeError, Config, chainer, stream
+from chainer_acvae.core import AcvaeError, Config, chainer, flag, stream
 from chainer_acvae.core.devices import Array, chainer_device
 from chainer_acvae.core.streams import seeded_globally
 from chainer_acvae.engines.kernels.fused import FusedKernels
@@ -36,7 +36,8 @@ class Method(ABC):
     def __init__(self, config: Config, layouts: Layouts) -> None:
         """Fresh networks on `config.device` ("auto" leaves them on the CPU)."""
         if self.supervised and not layouts.y.features:
-            raise AcvaeError(f"--method {config.method} predicts a target: name one with --target")
+            method = flag("method", config.method)
+            raise AcvaeError(f"{method} predicts a target: name one with {flag('target')}")
         self.config, self.layouts = config, layouts
         self.encoder_takes_s = config.cond == "full"
         self.decoder_takes_s = config.cond != "basic"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from chainer_acvae.core import AcvaeError, Config, F, chainer, stream
+from chainer_acvae.core import AcvaeError, Config, F, chainer, flag, stream, worded
 from chainer_acvae.core.config import OwnNetworks
 from chainer_acvae.core.errors import blaming
 from chainer_acvae.core.streams import seeded_globally
@@ -17,10 +17,6 @@ from chainer_acvae.nn.convolutional import ConvDecoder, ConvEncoder
 from chainer_acvae.nn.fingerprint import fixed_inputs, outputs_of
 
 REPLACEABLE = ("encoder", "decoder", "adversary", "predictor")
-HAND_IN_AGAIN = (
-    "this run was trained with your own networks, and a stored file holds no code: "
-    "give their function again, as --network FILE.py:FUNCTION"
-)
 # Loading or aligning one model must not overwrite the weights of another.
 _in_use: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
@@ -90,8 +86,8 @@ def _convolutional(
     channels, *lengths = spec.shape
     if not lengths:
         raise AcvaeError(
-            "--network conv is for images, or for an array x of (rows, channels, time) in .npz, "
-            "HDF5 or .mat; these data are a table"
+            f"{flag('network', 'conv')} is for images, or for an array of (rows, channels, time) "
+            "such as .npz, HDF5 and .mat files hold; these data are a table"
         )
     if spec.name == "encoder":
         pools = supervised and len(lengths) == 1
@@ -104,7 +100,10 @@ def _convolutional(
 def _own(spec: NetworkSpec, width: int, x: Layout, config: Config) -> Shaped | None:
     """It is tried at once, which also gives Chainer's lazy parameters their sizes."""
     if not isinstance(config.network, OwnNetworks):
-        raise AcvaeError(HAND_IN_AGAIN)
+        raise AcvaeError(
+            "this run was trained with your own networks, and a stored file holds no code: give "
+            f"their function again, as {worded('--network FILE.py:FUNCTION', 'network=FUNCTION')}"
+        )
     with seeded_globally(stream(config.seed, f"own {spec.name}")):
         with blaming(f"making your {spec.name} failed"):
             link = config.network.factory(spec)

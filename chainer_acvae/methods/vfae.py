@@ -1,6 +1,6 @@
 """Louizos et al.: the variational fair autoencoder, a baseline of Moyer et al."""
 
-from chainer_acvae.core import AcvaeError, Config, quoted
+from chainer_acvae.core import AcvaeError, Config, flag
 from chainer_acvae.methods.base import Batch, Method
 from chainer_acvae.nn import Layouts, Variable
 from chainer_acvae.nn.losses import conditional_kl, mmd, prior_kl, sample, scale_gradient
@@ -16,12 +16,10 @@ class VFAE(Method):
 
     def __init__(self, config: Config, layouts: Layouts) -> None:
         if not layouts.s.is_groups:
-            option = quoted(
-                f"{'COLUMN' if config.other_nuisances else config.nuisance}=categorical"
-            )
+            column = "COLUMN" if config.other_nuisances else config.nuisance
             raise AcvaeError(
-                "--method vfae compares groups, so its nuisance cannot be continuous; "
-                f"if its numbers name groups, give --kind {option}"
+                f"{flag('method', 'vfae')} compares groups, so its nuisance cannot be continuous; "
+                f"if its numbers name groups, give {flag('kinds', {column: 'categorical'})}"
             )
         super().__init__(config, layouts)
 

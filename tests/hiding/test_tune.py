@@ -122,8 +122,8 @@ def test_bad_requests_are_refused_before_any_training(leaky, refused, tmp_path):
 
 def test_a_folder_with_a_search_begun_takes_nothing_else(leaky, refused, tmp_path):
     (tmp_path / "tune.json").write_text('{"format_version": 1}')
-    assert "a search" in refused("align", leaky[0], "--out", tmp_path)
-    assert "a search" in refused("train", "--epochs", 1, "--out", tmp_path)
+    assert "or search" in refused("align", leaky[0], "--out", tmp_path)
+    assert "or search" in refused("train", "--epochs", 1, "--out", tmp_path)
 
 
 def test_a_rare_class_is_scored_by_balanced_accuracy():

@@ -3,6 +3,7 @@
 import csv
 import json
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -69,7 +70,7 @@ def test_it_learns_a_frequency_and_answers_in_the_users_units(run, signals, acva
 def test_onnx_runtime_follows_the_printed_recipe(run, signals, acvae, run_onnx, tmp_path):
     printed = acvae("export", run, "-o", tmp_path / "m.onnx").splitlines()
     x, s, _ = np.load(signals).values()
-    recipes = [line.replace(f"channel {n}", f"x[:, {n}]") for n, line in enumerate(printed[3:5])]
+    recipes = [re.sub(r"channel (\d)", r"x[:, \1]", line) for line in printed if "(channel" in line]
     rows = np.stack([eval(line, {"x": x}) for line in recipes], 1).reshape(len(x), -1)
     found = run_onnx(tmp_path / "m.onnx", x=rows, noise=np.zeros((len(x), 3)), to=np.eye(2)[s])
     model = chainer_acvae.load(run)

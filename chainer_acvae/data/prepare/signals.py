@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from chainer_acvae.core import AcvaeError, Config, counted
+from chainer_acvae.core import AcvaeError, Config, counted, flag, warning
 from chainer_acvae.data.prepare import convert, tables
 from chainer_acvae.data.prepare.survey import surveys_for
 from chainer_acvae.data.readers.arrays import Arrays
@@ -25,8 +25,8 @@ def load(data: Arrays, test: Arrays | None, config: Config, hold_out: bool) -> D
     config = config.replace(kinds=(f"{names}={GAUSSIAN.name}", *config.kinds))
     columns = surveys_for(table := data.table(), config)
     if any(column.role == "feature" and column.kind != GAUSSIAN.name for column in columns):
-        raise AcvaeError("signals are Gaussian, so --kind cannot give a column of x another kind")
-    dataset, *parts = tables.prepare(table, test and test.table(), config, hold_out)
+        raise AcvaeError(f"signals are Gaussian, so {flag('kinds')} cannot give x another kind")
+    dataset, *parts = tables.prepare(table, test.table() if test else None, config, hold_out)
 
     schema = replace(dataset.schema, signal_shape=shape)
     channels, *lengths = schema.layouts.x.channels_first
@@ -43,9 +43,9 @@ def load(data: Arrays, test: Arrays | None, config: Config, hold_out: bool) -> D
     size = " x ".join(map(str, lengths))
     notes = [f"Signals of {counted(channels, 'channel')} by {size} steps, scaled by channel."]
     if len(lengths) == 1 and channels > lengths[0]:
+        cure = f"use x.transpose(0, 2, 1), which is {(len(data.x), *shape[::-1])}"
         notes.append(
-            f"Warning: x has more channels than steps. If it is (rows, time, channels), save "
-            f"x.transpose(0, 2, 1), which is {(len(data.x), *shape[::-1])}."
+            warning(f"x has more channels than steps. If it is (rows, time, channels), {cure}.")
         )
     return replace(
         dataset,

@@ -59,10 +59,10 @@ class Graph:
         """Its nodes are run by ONNX's own evaluator, and must give what the network gives."""
         first = len(self.nodes)
         output = traced(self, name, inputs)
-        ports = (
+        takes, gives = (
             [helper.make_empty_tensor_value_info(n) for n in each] for each in (inputs, [output])
         )
-        alone = helper.make_graph(self.nodes[first:], name, *ports, self.constants)
+        alone = helper.make_graph(self.nodes[first:], name, takes, gives, self.constants)
         evaluator = ReferenceEvaluator(alone, opsets={"": OPSET})
 
         def evaluate(*rows: np.ndarray) -> Any:

@@ -122,15 +122,25 @@ def _transpose(graph: Any, f: Any, shape: tuple[int, ...], x: str) -> str:
     return graph.apply("Transpose", x, perm=[axis % len(shape) for axis in order])
 
 
+def _linear(graph: Any, f: Any, shape: tuple[int, ...], *inputs: str) -> str:
+    return graph.apply("Gemm", *inputs, transB=1)
+
+
+def _concat(graph: Any, f: Any, shape: tuple[int, ...], *inputs: str) -> str:
+    return graph.apply("Concat", *inputs, axis=f.axis)
+
+
+def _normalisation(graph: Any, f: Any, shape: tuple[int, ...], *inputs: str) -> str:
+    """With any other momentum, ONNX's own evaluator mixes in the statistics of the batch."""
+    return graph.apply("BatchNormalization", *inputs, epsilon=float(f.eps), momentum=1.0)
+
+
 OTHERS: dict[str, Callable[..., str]] = {
-    "LinearFunction": lambda graph, f, shape, *inputs: graph.apply("Gemm", *inputs, transB=1),
-    "Concat": lambda graph, f, shape, *inputs: graph.apply("Concat", *inputs, axis=f.axis),
+    "LinearFunction": _linear,
+    "Concat": _concat,
     "LeakyReLU": lambda graph, f, shape, x: graph.apply("LeakyRelu", x, alpha=float(f.slope)),
     "ELU": lambda graph, f, shape, x: graph.apply("Elu", x, alpha=float(f.alpha)),
-    # With any other momentum, ONNX's own evaluator mixes in the statistics of the batch.
-    "FixedBatchNormalization": lambda graph, f, shape, *inputs: graph.apply(
-        "BatchNormalization", *inputs, epsilon=float(f.eps), momentum=1.0
-    ),
+    "FixedBatchNormalization": _normalisation,
     "BroadcastTo": lambda graph, f, shape, x: graph.apply(
         "Expand", x, graph.number([1, *shape[1:]])
     ),
