@@ -51,7 +51,9 @@ def results(name: str, how: str, seed: int, out: Path, real: Path) -> Iterator[t
     dataset = data.load(Config(**settings))
     splits, schema = (dataset.train, dataset.test), dataset.schema
     x, outputs = Pair(*(rows.x.astype(float) for rows in splits)), {}
-    if how == "ComBat":
+    if how == "input":
+        outputs[how] = x
+    elif how == "ComBat":
         outputs[how] = combat(x, Pair(*(schema.layouts.s.expand(rows.s) for rows in splits)))
     else:
         model = model_of(out / f"{name}-{how}-{seed}", how, LIMITS[name], settings)
@@ -73,7 +75,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--real", type=Path, default=Path())
     parser.add_argument("--data", nargs="+", default=["vowel", "cells"])
-    parser.add_argument("--methods", nargs="+", default=["ComBat", "train", "tune"])
+    parser.add_argument("--methods", nargs="+", default=["input", "ComBat", "train", "tune"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     given = parser.parse_args()
     warnings.filterwarnings("ignore", "Warning: the output")

@@ -110,13 +110,13 @@ def _from_row(path: Path, row: dict[str, str]) -> Result:
         cell, is_switch = cells[column], column in ("validation", "samples_in_columns")
         return cell if is_text else json.loads(cell.lower() if is_switch else cell)
 
+    def figure(column: str) -> float:
+        value = float(cells[column])
+        return int(value) if column == "adversaries" else value
+
     return Result(
         Config.from_json({column: setting(column) for column in SETTINGS if column in cells}),
-        {
-            column: float(cells[column])
-            for column in (*METRICS, *AUDIT, *LATER_FIGURES)
-            if column in cells
-        },
+        {name: figure(name) for name in (*METRICS, *AUDIT, *LATER_FIGURES) if name in cells},
         {column: cells[column] for column in LABELS if column in cells},
     )
 

@@ -51,13 +51,16 @@ class Transfer:
             encoding.require_nuisances(flag("shift", True))
         model, start = self._model, 0
         for rows in encoding:
-            places = np.arange(start, start := start + len(rows.z)) % len(self._to)
+            numbers = np.arange(start, start := start + len(rows.z))
+            places = numbers % len(self._to)
             x = model.reconstructions(rows.z, to := self._to[places])
             if self._shift:
                 x, features = self._shifted(rows, x, to)
             else:
                 features = {} if model.schema.image_shape else feature_columns(model, x)
             self._fidelity.add(rows.x, x, self._groups(rows.cells, len(x)))
+            if self._shift and model.schema.image_shape:
+                x = _in_full_precision(x, rows.x, encoding.source, numbers)
             s = {name: values[places] for name, values in self._shown.items()}
             yield rows, self._like(encoding, x, features, s)
 
@@ -125,6 +128,14 @@ class Transfer:
             return {"x": x.reshape(len(x), *source.x.shape[1:]), **vectors}
         columns = features | s
         return {name: columns[name] for name in order if name in columns}
+
+
+def _in_full_precision(
+    shifted: np.ndarray, stored: np.ndarray, source: Any, numbers: np.ndarray
+) -> np.ndarray:
+    """Storing rounds pixels of float64, and those that did not move must come back as they were."""
+    given = np.asarray(source.x)[numbers].reshape(shifted.shape)
+    return np.where(shifted == stored, given, shifted) if given.dtype == np.float64 else shifted
 
 
 def transferred(encoding: Encoding, to: Any, shift: bool) -> np.ndarray | pd.DataFrame:

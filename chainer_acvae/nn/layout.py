@@ -35,7 +35,7 @@ class Layout:
 
     @property
     def channels_last(self) -> bool:
-        return len(self.shape) == 3 and self.shape[2] <= MOST_COLOURS
+        return len(self.shape) == 3 and self.shape[2] <= MOST_COLOURS and self.shape[0] > 1
 
     @property
     def channels_first(self) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """One of the methods as a scikit-learn transformer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +40,7 @@ class InvariantEncoder(Encoder):
     latent: int = 20
     hidden: int = 64
     layers: int = 1
+    network: str | Callable[..., Any] = "mlp"
     epochs: int = 100
     batch_size: int = 100
     learning_rate: float = 1e-3

@@ -5,6 +5,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import scipy.io
 import scipy.sparse
 
 import chainer_acvae
@@ -28,6 +29,20 @@ def test_every_marker_of_a_limit_is_offered_at_once(people, load):
     assert load(marked, na_values="<LOD,<0.5,ND").sha256() == load(twin).sha256()
 
 
+def test_a_limit_with_a_decimal_comma_is_one_marker(people, load):
+    def saved_in_europe(frame):
+        return frame.to_csv(sep=";", index=False).replace(".", ",")
+
+    marked = written(people, "height", {0: "<0.5", 9: "ND"})  # and some visits are 5
+    with pytest.raises(AcvaeError, match="--na-values='<0,5,ND'"):
+        load(saved_in_europe(marked))
+    twin = load(written(people, "height", {0: None, 9: None}))
+    assert load(saved_in_europe(marked), na_values="<0,5,ND").sha256() == twin.sha256()
+    with pytest.raises(AcvaeError, match="'<0,5'") as error:  # among points it would be two
+        load(written(people, "height", {0: "<0,5"}))
+    assert "--na-values" not in str(error.value)
+
+
 @pytest.mark.parametrize(
     ("form", "cause"),
     [
@@ -35,7 +50,9 @@ def test_every_marker_of_a_limit_is_offered_at_once(people, load):
         ("{} €", "currency sign"),
         ("₹{:,}", "currency sign"),
         ("USD {}", "currency sign"),
-        ("{:,}", "thousands separator"),
+        ("Rs. {:,}", "currency sign"),
+        ("{:,}", "has a thousands separator"),
+        ("({:,})", "has a thousands separator"),
         ("{}%", "per cent sign"),
     ],
 )
@@ -146,8 +163,18 @@ def test_sparse_and_single_cell_files_say_what_to_do(saved, tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["matrix/indptr"] = [0, 1]
     sparse = [saved(market, "10x/matrix.mtx"), saved(market, "a.txt"), tmp_path / "10x"]
+    sparse.append(saved("1 3:0.5\n", "a.svm"))
     for path in (*sparse, tmp_path / "a.npz", tmp_path / "a.h5"):
         with pytest.raises(AcvaeError, match="a sparse matrix.* logarithms.* .parquet or .npz"):
             datasets.load(Config(data=path))
     with pytest.raises(AcvaeError, match="AnnData.* out of scope"):
         datasets.load(Config(data=saved("cells", "a.h5ad")))
+
+
+def test_a_sparse_x_among_arrays_is_named(tmp_path):
+    arrays = {"x": scipy.sparse.eye(30, format="csr"), "s": np.arange(30) % 2}
+    np.savez(tmp_path / "a.npz", **arrays)
+    scipy.io.savemat(tmp_path / "a.mat", arrays)
+    for name, cure in ("a.npz", r"x.toarray\(\)"), ("a.mat", r"full\(x\)"):
+        with pytest.raises(AcvaeError, match=f"{name}: .*sparse matrix.* save {cure}"):
+            datasets.load(Config(data=tmp_path / name))

@@ -62,6 +62,7 @@ LAYOUTS = {
     "one name": lambda f, s: (f, s),
     "two names": lambda f, s: (f, s.rename(columns={"id": "Sample"})),
     "last column": lambda f, s: (f[[*MEASURED, "id"]], s.rename(columns={"id": "x"})),
+    "last, under any name": lambda f, s: (f[[*MEASURED, "id"]].rename(columns={"id": "scan"}), s),
     "row names": lambda f, s: (t.set_index("id").to_csv(index_label="") for t in (f, s)),
     "row numbers too": lambda f, s: (f.to_csv(), s.reset_index(drop=True).to_csv()),
     "numbers beside row numbers": lambda f, s: (
@@ -185,3 +186,8 @@ def test_a_run_remembers_both_files(acvae, refused, people, sheet, saved, study,
     acvae("encode", run, saved(people, "whole.csv"), "-o", tmp_path / "z.npz")
     acvae("train", "--resume", "--out", run, "--samples", moved)
     assert "identical" in acvae("verify", run)
+
+
+def test_samples_in_columns_need_their_names(join, genes):
+    with pytest.raises(AcvaeError, match="no header: add a row that names the samples"):
+        join(genes.to_csv(header=False, index=False), samples_in_columns=True)

@@ -124,6 +124,52 @@ def test_a_perceptron_flattens_colour_images_as_it_did_and_says_how_not_to(tmp_p
 
 
 @pytest.mark.parametrize(
+    ("highest", "dtype", "network", "advice"),
+    [
+        (256, "int64", "mlp", "x.astype('uint8'), and give --network conv."),
+        (256, "float32", "conv", "x.astype('uint8')."),
+        (999, "int64", "mlp", "is flattened; --network conv keeps its shape."),
+        (999, "int64", "conv", "scaled by channel."),
+    ],
+)
+def test_arrays_that_are_not_read_as_images_say_so(tmp_path, highest, dtype, network, advice):
+    x = np.random.default_rng(0).integers(highest, size=(30, 4, 5, 3)).astype(dtype)
+    np.savez(file := tmp_path / "x.npz", x=x, s=np.arange(30) % 2)
+    assert data.load(methods.configure(data=file, network=network)).notes[-1].endswith(advice)
+
+
+def test_narrow_grey_images_have_one_channel(tmp_path):
+    dataset = loaded(tmp_path, np.random.default_rng(0).random((30, 5, 3)))
+    assert "Images of 5 x 3 Bernoulli pixels." in dataset.notes[-1]
+
+
+@pytest.mark.parametrize(("shape", "spread"), [((2, 9), 300), ((5, 6, 3), 1)])
+def test_a_shift_adds_the_decoded_change(tiny, shape, spread):
+    x, s = spread * np.random.default_rng(0).random((40, *shape)), np.arange(40) % 2
+    encoder = chainer_acvae.InvariantEncoder(network="conv", mean=True, random_state=0, **tiny)
+    z, model = encoder.fit_transform(x, sensitive_features=s), encoder.model_
+    assert "encoder/link/conv/0/W" in model.weights()
+    moved = model.transfer(x, s, to=1, mean=True, shift=True)
+    np.testing.assert_array_equal(moved[s == 1], x[s == 1])
+    expected = x + (model.decode(z, 1) - model.decode(z, s)).reshape(x.shape)
+    expected = expected.clip(0, 1) if spread == 1 else expected
+    np.testing.assert_allclose(moved, expected, atol=1e-5 * spread)
+    assert abs(moved - x).max() > 1e-3 * spread
+
+
+def test_python_is_told_of_arguments_and_not_of_flags(tiny):
+    x, s = np.random.default_rng(0).normal(size=(30, 9, 2)), np.arange(30) % 2
+    with pytest.warns(UserWarning, match="more channels than steps"):
+        chainer_acvae.InvariantEncoder(network="conv", **tiny).fit(x, sensitive_features=s)
+    for settings, words in [
+        ({"network": "conv", "kinds": {"x0": "categorical"}}, "so kinds cannot"),
+        ({"cond": "full"}, "method='invariant' takes cond partial"),
+    ]:
+        with pytest.raises(AcvaeError, match=words):
+            chainer_acvae.InvariantEncoder(**settings).fit(x, sensitive_features=s)
+
+
+@pytest.mark.parametrize(
     ("options", "cause"),
     [
         (["--data=german"], "these data are a table"),

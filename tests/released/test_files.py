@@ -11,8 +11,10 @@ import pandas as pd
 import pytest
 import safetensors
 import safetensors.numpy
+from sklearn.base import clone
 
 import chainer_acvae
+from chainer_acvae.core import L
 from chainer_acvae.experiments.results import read_table, write_table
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -129,3 +131,38 @@ def test_an_aligned_model_exports_as_it_did(acvae, tmp_path):
 
     acvae("export", STORED / "aligned-3", "-o", again := tmp_path / "again.safetensors")
     assert content(again) == content(STORED / "exports" / "export-2.safetensors")
+
+
+def test_a_pickle_without_fingerprints_gives_its_stored_codes():
+    encoder = pickle.loads((STORED / "encoder-2.pkl").read_bytes())
+    codes = encoder.transform(pd.read_csv(STORED / "sites.csv").drop(columns="state"))
+    np.testing.assert_allclose(codes, np.load(STORED / "codes-2.npz")["encoder"], 1e-5, 1e-5)
+    assert clone(encoder).get_params()["network"] == "mlp"
+
+
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [
+        ("colour-run-1", {"data": "colours.npz"}),  # flattened to Gaussian columns
+        ("sheet-run-4", {"data": "genes.csv", "samples": "sheet.csv"}),
+        ("conv-run-5", {"data": "windows.npz"}),
+    ],
+)
+def test_runs_on_other_layouts_reopen_their_data_and_go_on(acvae, tmp_path, name, files):
+    run = shutil.copytree(STORED / name, tmp_path / "run")
+    acvae("train", "--resume", "--out", run, *(f"--{k}={STORED / v}" for k, v in files.items()))
+    test_a_run_on_a_table_reopens_its_data_and_goes_on(acvae, run)
+
+
+def test_models_of_arrays_give_their_stored_codes():
+    def linear(spec):
+        return L.Linear(spec.outputs) if spec.name == "encoder" else None
+
+    expected = {**np.load(STORED / "codes-2.npz"), **np.load(STORED / "codes-5.npz")}
+    for name, stored, network, rows in [
+        ("colours", "colour-run-1", None, np.load(STORED / "colours.npz")),
+        ("conv", "conv-run-5", None, np.load(STORED / "windows.npz")),
+        ("own", "own-5.h5", linear, np.load(STORED / "windows.npz")),
+    ]:
+        codes = chainer_acvae.load(STORED / stored, network=network).encode(rows["x"], rows["s"])
+        np.testing.assert_allclose(codes, expected[name], rtol=1e-5, atol=1e-5)

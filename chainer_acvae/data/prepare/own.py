@@ -2,6 +2,9 @@
 
 import dataclasses
 import fnmatch
+from collections.abc import Iterator
+
+import numpy as np
 
 from chainer_acvae.core import AcvaeError, Config, flag, items, warning
 from chainer_acvae.data.prepare import signals, tables
@@ -44,15 +47,33 @@ def _arrays(data: Arrays, test: Arrays | None, config: Config, hold_out: bool) -
     if images and (data.x.ndim == 3 or config.network != "mlp"):
         return _images(data, test, config, hold_out)
     if config.network == "conv" or (config.network == "own" and data.x.ndim > 2):
-        return signals.load(data, test, config, hold_out)
-    if test and test.width != data.width:
+        dataset = signals.load(data, test, config, hold_out)
+    elif test and test.width != data.width:
         raise AcvaeError(f"x has {test.width} columns in {test.name}, {data.width} in {data.name}")
-    dataset = tables.load(data.table(), test.table() if test else None, config, hold_out)
-    flattened = warning(
-        "x looks like colour images, but its values are read as separate Gaussian columns, "
-        f"which decode to any number. Give {flag('network', 'conv')} to read them as images."
-    )
-    return dataclasses.replace(dataset, notes=(*dataset.notes, *[flattened] * images))
+    else:
+        dataset = tables.load(data.table(), test.table() if test else None, config, hold_out)
+    if data.x.ndim not in (3, 4) or kinds_of_x:
+        return dataset
+    return dataclasses.replace(dataset, notes=(*dataset.notes, *_of_shape(data, config)))
+
+
+def _of_shape(data: Arrays, config: Config) -> Iterator[str]:
+    """For an x with several axes that was not read as images."""
+    conv, flat = flag("network", "conv"), config.network == "mlp"
+    if data.holds_images():
+        yield warning(
+            "x looks like colour images, but its values are read as separate Gaussian columns, "
+            f"which decode to any number. Give {conv} to read them as images."
+        )
+    elif data.holds_bytes():
+        yield warning(
+            f"x is {np.asarray(data.x).dtype}, so it is read as Gaussian, and decodes to any "
+            "number. If its whole numbers in 0..255 are pixels, convert it with x.astype('uint8')"
+            + f", and give {conv}" * (flat and data.x.ndim == 4)
+            + "."
+        )
+    elif flat:
+        yield f"Each row of x, of shape {data.x.shape[1:]}, is flattened; {conv} keeps its shape."
 
 
 def _with_only(arrays: Arrays, *names: str | None) -> Arrays:

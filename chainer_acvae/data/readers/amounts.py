@@ -2,15 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-CURRENCY = r"[A-Z]{0,2}[$€£¥₹₩₽₺₪¢]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|zł"
+from chainer_acvae.core import items
+
+CURRENCY = (
+    r"[A-Z]{0,2}[$€£¥₹₩₽₺₪¢]|(?:kr|Rs|Rp|Fr)\.?|zł|Kč"
+    r"|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|KRW"
+)
 AMOUNT = re.compile(
     rf"[-+−(]?((?P<currency>{CURRENCY})|(?P<limit>[<>≤≥]=?))?\s?[-+−]?"
     r"(?P<number>\d([\d.,'’\s]*\d)?|[.,]\d+)\s?"
     r"(?P<unit>(?!(st|nd|rd|th)$)([^\d\s.,:/_+)\-–]|/(?=\D))\S{0,14}(\s[^\d\s]{1,6})?)?\)?"
 )
 THOUSANDS = re.compile(r"[-+]?\d{1,3}([.,'’\s]\d{3})+([.,]\d+)?")
+LIMIT_WITH_COMMA = re.compile(r"([<>≤≥]=?\s?\d+,\d+)(?=\s*(?:,|$))")
 
 
 def cause(text: str) -> str | None:
@@ -21,12 +27,20 @@ def cause(text: str) -> str | None:
         return "a currency sign"
     if found["unit"] == "%":
         return "a per cent sign"
-    return "a thousands separator" if THOUSANDS.fullmatch(text) else None
+    return "a thousands separator" if THOUSANDS.fullmatch(text.strip("()")) else None
 
 
 def is_marker(text: str) -> bool:
     """Whether it may stand for a value that is not known, as <LOD, <0.1 and 'refused' do."""
     return not (found := AMOUNT.fullmatch(text)) or bool(found["limit"])
+
+
+def markers_in(given: Iterable[str], decimal: str | None) -> list[str]:
+    """Commas separate them, but not the one of <0,5 in a file that may have decimal commas."""
+    if decimal == ".":
+        return items(given)
+    parts = [part for text in given for part in LIMIT_WITH_COMMA.split(text)]
+    return [m for p in parts for m in ([p] if LIMIT_WITH_COMMA.fullmatch(p) else items([p]))]
 
 
 def example(labels: Sequence[str]) -> str | None:

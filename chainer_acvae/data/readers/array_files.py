@@ -59,6 +59,8 @@ def open_mat(path: Path) -> Arrays:
     def read(name: str) -> np.ndarray:
         # MATLAB packs whole doubles as bytes, which would pass for pixels.
         array = scipy.io.loadmat(str(path), variable_names=[name], mat_dtype=True)[name]
+        if hasattr(array, "toarray"):
+            raise AcvaeError(f"{path}: {name} is a sparse matrix: save full({name}) instead")
         if array.dtype == object:  # a cell array
             if any(np.size(cell) > 1 for cell in array.flat):
                 raise AcvaeError(f"{path}: each cell of {name} must hold one label or number")
@@ -78,6 +80,8 @@ def _chosen(
 ) -> Arrays:
     """x, and whatever else has a value per row. A flaw in those matters only if they are used."""
     x = "X" if "X" in shapes and "x" not in shapes else "x"
+    if shapes.get(x) == ():
+        raise AcvaeError(f"{path}: {x} is no array. If it is a sparse matrix, save {x}.toarray()")
     if len(shapes.get(x, ())) < 2:
         found = listed([f"{name} {shape}" for name, shape in shapes.items()]) or "no arrays"
         raise AcvaeError(f"{path} needs an array x with a row for each sample; it has {found}")

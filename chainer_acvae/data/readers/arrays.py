@@ -54,6 +54,12 @@ class Arrays:
             return False
         return bool(x.dtype == np.uint8 or (x.min() >= 0 and x.max() <= 1))
 
+    def holds_bytes(self) -> bool:
+        """Whole numbers from 0 to 255, in any type."""
+        x = np.asarray(self.x)
+        in_range = x.dtype.kind in "uif" and x.min() >= 0 and x.max() <= 255
+        return bool(in_range and (x == x.astype(np.uint8)).all())
+
     def require_shape(self, shape: tuple[int, ...]) -> None:
         """Of signals. As many values in another shape would be misread."""
         if self.x.shape[1:] not in (shape, (math.prod(shape),)):

@@ -119,8 +119,12 @@ class Cells:
         if cause := amounts.cause(text):
             cure = "format the column as plain numbers, and save it again"
             return self.error(first, f"{problem}), as it has {cause}: {cure}")
-        if amounts.is_marker(text):
-            option = flag("na_values", ",".join((markers or self.markers())[:MOST_MARKERS]))
+        # The flag would cut others at their commas, and the pieces may be real values.
+        whole = [
+            m for m in markers or self.markers() if [m] == amounts.markers_in([m], self.decimal)
+        ]
+        if text in whole:
+            option = flag("na_values", ",".join(whole[:MOST_MARKERS]))
             advice = f"; to take such text for missing values, give {option}{advice}"
         return self.error(first, f"{problem}, with no unit or thousands separator){advice}")
 

@@ -17,6 +17,7 @@ from chainer_acvae.data.readers.text_rows import TextRows
 
 SEPARATORS = "\t;,|"  # the first wins a tie, since commas also occur inside numbers
 SEPARATOR_NAMES = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+FRACTION = re.compile(r"[+-]?\d*[.,]\d+")
 QUOTED_AND_SPACED = re.compile(r'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]')  # a header of R's write.table
 
 
@@ -28,6 +29,8 @@ def open_delimited(text: Text, reading: Config) -> Table:
     header = find_header(path, lines, separator, sample.startswith('"'), items(reading.columns))
     if header.doubt:
         _refuse_other_separator(path, lines, header, separator)
+        if reading.samples_in_columns and all(map(FRACTION.match, header.cells[1:])):
+            raise AcvaeError(f"{path} seems to have no header: add a row that names the samples")
     elif not reading.samples_in_columns:  # whose first row may well be labels
         header = without_units(path, header, items(reading.na_values))
     used = {n for line in header.body for n, cell in enumerate(line.cells) if cell}

@@ -11,6 +11,7 @@ from chainer_acvae.core import AcvaeError
 MATRIX_MARKET, SPARSE = "a sparse matrix (Matrix Market)", "a sparse matrix"
 BY_SUFFIX = {
     ".mtx": MATRIX_MARKET,
+    **dict.fromkeys((".svm", ".libsvm", ".svmlight"), f"{SPARSE} (LIBSVM's)"),
     ".h5ad": "an AnnData file",
     ".h5mu": "a MuData file",
     ".zarr": "a Zarr store",

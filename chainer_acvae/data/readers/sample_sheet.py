@@ -15,6 +15,7 @@ from chainer_acvae.data.readers.table import ROW, UNNAMED, Table
 
 IDENTIFYING = re.compile(r"(?i)id$|sample|subject|name$|barcode|^__index")
 MOST_CANDIDATES = 12
+AT_EACH_END = 12  # of the columns: text there may be identifiers, under any name
 
 
 def joined(table: Table, sheet: Table) -> Table:
@@ -92,6 +93,8 @@ def _keys(table: Table, sheet: Table, described: dict[str, Cells]) -> tuple[str,
     shared = [name for name in theirs if name in table.columns and not UNNAMED.match(name)]
     likely = [*shared, table.columns[0], *filter(IDENTIFYING.search, table.columns)]
     likely = list(dict.fromkeys([*likely[:MOST_CANDIDATES], *table.columns[1:2]]))
+    first = next(table.chunks([*table.columns[:AT_EACH_END], *table.columns[-AT_EACH_END:]]))
+    likely += [name for name, cells in first.items() if name not in likely and cells.are_words()]
     chunks = list(table.chunks(likely))
     cells_of = {name: _whole([chunk[name] for chunk in chunks]) for name in likely}
     ours = {name: _names(cells) for name, cells in cells_of.items() if not cells.are_fractions()}
@@ -120,11 +123,13 @@ def _keys(table: Table, sheet: Table, described: dict[str, Cells]) -> tuple[str,
             f"the samples of {sheet.name} seem to be in columns of {table.name}: "
             f"give {flag('samples_in_columns', True)}"
         )
-    mine, other = cells_of[likely[0]], described[next(iter(theirs), sheet.columns[0])]
+    mine = cells_of[next(iter(ours), likely[0])]
+    other = described[next(iter(theirs), sheet.columns[0])]
     raise AcvaeError(
         f"{table.name} and the sheet {sheet.name} ({flag('samples')}) share no identifiers: "
         f"{quoted(mine.column)} begins {listed(mine.labels(3)[1])}, and the sheet's "
-        f"{quoted(other.column)} begins {listed(other.labels(3)[1])}"
+        f"{quoted(other.column)} begins {listed(other.labels(3)[1])}. Name the samples alike in "
+        "both files, as rows are never paired by position"
     )
 
 

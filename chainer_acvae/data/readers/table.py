@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from chainer_acvae.core import AcvaeError, Config, flag, items, listed, quoted, suggestion
 from chainer_acvae.data.limits import check_size
+from chainer_acvae.data.readers.amounts import markers_in
 from chainer_acvae.data.readers.cells import MISSING, Cells, Origin
 from chainer_acvae.data.readers.wide import WideChunk
 
@@ -71,7 +72,7 @@ class Table:
                     f"give a column and one of {choices}, as in {example}: not {quoted(given)}"
                 )
             labels |= {(name, text) for name in self._found(column)}
-        absent = tuple(items(config.na_values))
+        absent = tuple(markers_in(config.na_values, self.decimal))
         return dataclasses.replace(self, absent=absent, not_missing=frozenset(labels))
 
     def renamed(self, names: Mapping[str, str]) -> "Table":
