@@ -72,8 +72,9 @@ def write_table(path: Path, results: Sequence[Result]) -> None:
     writer.writeheader()
     for result in results:
         row = result.config.to_json() | result.figures | result.labels
-        if result.config.network == "mlp":  # as in the tables from before there were others
-            del row["network"]
+        for name in LATEST_SETTINGS:  # empty unless used, as in the tables from before them
+            if row[name] == getattr(Config, name):
+                del row[name]
         row["format_version"] = result.config.format_version
         writer.writerow({column: _to_cell(value) for column, value in row.items()})
     storage.write_atomically(path, text.getvalue().encode())
@@ -109,13 +110,13 @@ def _from_row(path: Path, row: dict[str, str]) -> Result:
         cell, is_switch = cells[column], column in ("validation", "samples_in_columns")
         return cell if is_text else json.loads(cell.lower() if is_switch else cell)
 
+    def figure(column: str) -> float:
+        value = float(cells[column])
+        return int(value) if column == "adversaries" else value
+
     return Result(
         Config.from_json({column: setting(column) for column in SETTINGS if column in cells}),
-        {
-            column: float(cells[column])
-            for column in (*METRICS, *AUDIT, *LATER_FIGURES)
-            if column in cells
-        },
+        {name: figure(name) for name in (*METRICS, *AUDIT, *LATER_FIGURES) if name in cells},
         {column: cells[column] for column in LABELS if column in cells},
     )
 
