@@ -47,8 +47,9 @@ class Limit:
         if self.certified and 0.5 + margin > self.max_leak:
             units = "test rows" if test.subjects is None else "held-out subjects"
             raise AcvaeError(
-                f"with so few {units}, {certified} can prove no AUC under {min(1, 0.5 + margin):.3f}"
-                f": raise {flag('max_leak')}, or give more with {flag('test_data')}"
+                f"with so few {units}, {certified} can prove no AUC under "
+                f"{min(1, 0.5 + margin):.3f}: raise {flag('max_leak')}, or give more with "
+                f"{flag('test_data')}"
             )
         return replace(self, test_rows=len(test), test_margin=margin)
 
