@@ -66,6 +66,10 @@ class PortableKernels:
             RECORDING.reset(before)
 
 
+def keeps_denormals() -> bool:
+    return bool(np.finfo("float32").smallest_normal * np.float32(0.5))
+
+
 def portable_kernels(xp: Any, threads: int) -> Any:
     """Imported late: one needs CuPy, and the other Numba, which is slow to load."""
     if xp is not np:

@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 
 from chainer_acvae.core import AcvaeError
-from chainer_acvae.engines.kernels.portable import PortableKernels, Recording, jobs, team
+from chainer_acvae.engines.kernels.portable import (
+    PortableKernels,
+    Recording,
+    jobs,
+    keeps_denormals,
+    team,
+)
 from chainer_acvae.engines.kernels.portable.formulas import RECORDING, Formula
 from chainer_acvae.engines.kernels.portable.jobs import Job, empty, steps
 from chainer_acvae.engines.kernels.portable.memory import LINE
@@ -157,7 +163,7 @@ class CpuKernels(PortableKernels):
     Formula = CpuFormula
 
     def __init__(self, threads: int) -> None:
-        if not np.finfo("float32").smallest_normal * np.float32(0.5):
+        if not keeps_denormals():
             raise AcvaeError(
                 "--engine portable needs denormal numbers, and a library in this process has "
                 "set the processor to flush them"
