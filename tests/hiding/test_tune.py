@@ -1,5 +1,7 @@
 import json
 import pickle
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -23,7 +25,7 @@ from chainer_acvae.experiments import cluster
 from chainer_acvae.experiments.grid import Job
 from chainer_acvae.experiments.sweep import sweep
 from chainer_acvae.experiments.trials import read_trial
-from chainer_acvae.experiments.tuning import audited_leak
+from chainer_acvae.experiments.tuning import Tuner, audited_leak
 from chainer_acvae.tuning.limit import Limit
 from chainer_acvae.tuning.search import Outcome, preferred
 from chainer_acvae.tuning.trial import Candidate
@@ -126,6 +128,21 @@ def test_a_folder_with_a_search_begun_takes_nothing_else(leaky, refused, tmp_pat
     assert "or search" in refused("train", "--epochs", 1, "--out", tmp_path)
 
 
+def test_a_new_search_is_portable_and_one_begun_keeps_its_engine(leaky, tmp_path, monkeypatch):
+    def engines(**settings):
+        rows = {"data": str(leaky[0].parent / "rows.csv"), "nuisance": "site"}
+        search = Tuner(tmp_path, 0.6, 30, False, None, None, print)._search(rows | settings)[1]
+        return {trial.engine for trial in search.trials}
+
+    assert engines() == {"portable"}
+    assert engines(dtype="float64") == engines(engine="fused") == {"fused"}
+    monkeypatch.setattr("chainer_acvae.tuning.plan.keeps_denormals", lambda: False)
+    assert engines() == {"fused"}
+    monkeypatch.undo()
+    shutil.copy(Path(__file__).parents[1] / "stored/tuned-3/tune.json", tmp_path)
+    assert engines() == {"fused"}
+
+
 def test_a_rare_class_is_scored_by_balanced_accuracy():
     rng = np.random.default_rng(0)
     y, s = (rng.random((8_000, 1)) < 0.08).astype(float), rng.integers(2, size=(8_000, 1))
@@ -203,7 +220,7 @@ def test_a_search_resumes_and_takes_another_limit(make_sites, acvae, refused, ca
     model = chainer_acvae.load(out)
     assert (model.predict(table.drop(columns="site")) == table.state).mean() > 0.95
     record = json.loads((out / "tune.json").read_text())
-    assert "identical" in acvae("verify", out / record["run"])
+    assert record["engine"] == "portable" and "identical" in acvae("verify", out / record["run"])
 
     next(out.glob("trials/*/trial.json")).unlink()
     assert "1 to go" in acvae(*command, 0.9)
