@@ -1,7 +1,7 @@
 """Whether a method is sure to do the same work at every step, as a replay of one step needs.
 
 Trying some steps cannot show that, so its code is read. It must store nothing, and may name only
-what cannot change: its settings, the batch, its networks, operations, constants, and more such code.
+what cannot change: its settings, the batch, its networks, operations, constants and more such code.
 """
 
 import dis
