@@ -4,18 +4,24 @@ python -m benchmarks.portable
 """
 
 import dataclasses
+import itertools
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from functools import partial
+from typing import Any
+from unittest import mock
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.run import CONFIG, seconds, start_up, steps
+from benchmarks.run import CONFIG, seconds, start_up, step_seconds, steps
 from chainer_acvae import data, methods
 from chainer_acvae.core import Config
+from chainer_acvae.engines.kernels.portable import cpu, jobs, team
 from chainer_acvae.training.loop import Training
 
 PORTABLE = CONFIG.replace(engine="portable")
@@ -24,11 +30,36 @@ ROUNDS, STEPS = 30, 60
 
 def compare(title: str, dataset: data.Dataset, first: Config, second: Config) -> None:
     trainings = [Training(config, dataset) for config in (first, second)]
-    times = [
-        [seconds(partial(steps, each, STEPS)) for each in trainings] for _ in range(ROUNDS + 1)
-    ]
-    low, middle, high = np.percentile(np.divide(*np.transpose(times[1:])), [25, 50, 75])
-    print(f"{title}: {middle:.2f} (quartiles {low:.2f} to {high:.2f})", flush=True)
+    times = [[step_seconds(each, STEPS) for each in trainings] for _ in range(ROUNDS + 1)][1:]
+    low, middle, high = np.percentile(np.divide(*np.transpose(times)), [25, 50, 75])
+    each = "{:.3f} and {:.3f} ms".format(*1e3 * np.median(times, axis=0))
+    print(f"{title}: {middle:.2f} (quartiles {low:.2f} to {high:.2f}; {each})", flush=True)
+
+
+def outside_the_layers(dataset: data.Dataset) -> float:
+    """The share of an epoch's steps. The clock's own time counts as outside."""
+    within = []
+
+    def player(kernels: Any, recording: Any) -> Callable[[int], None]:
+        runs = itertools.groupby(recording.calls, lambda job: job[0] <= jobs.COLUMN_MASKS)
+        parts = [(of_layers, np.array(list(run))) for of_layers, run in runs]
+
+        def play(times: int) -> None:
+            for of_layers, calls in parts * times:
+                began = time.perf_counter()
+                team.alone(calls)
+                within.append(of_layers * (time.perf_counter() - began))
+
+        return play
+
+    with mock.patch.object(cpu.CpuKernels, "player", player):
+        steps(training := Training(PORTABLE, dataset), 600)
+    shares = []
+    for _ in range(3):
+        within.clear()
+        whole = seconds(partial(steps, training, 600))
+        shares.append(1 - sum(within) / whole)
+    return statistics.median(shares)
 
 
 def main() -> None:
@@ -41,11 +72,14 @@ def main() -> None:
             busy.kill()
 
     grey = dataclasses.replace(mnist.train, x=0.25 + mnist.train.x / 2)
-    adult = methods.configure(data="adult", method="vib", device="cpu", threads=1)
     with threadpool_limits(1):
         dense = data.Dataset(mnist.schema, grey, mnist.test)
         compare("fused's time on MNIST with no zero pixel", dense, CONFIG, PORTABLE)
-        compare("fused's time on Adult", data.load(adult), adult, adult.replace(engine="portable"))
+        for name in "adult", "german":
+            fused = methods.configure(data=name, method="vib", device="cpu", threads=1)
+            portable = fused.replace(engine="portable")
+            compare(f"fused's time on {name}", data.load(fused), fused, portable)
+    print(f"the share of a step outside the layers' kernels: {outside_the_layers(mnist):.1%}")
 
     start_up("portable")  # so that only Numba's cache is cold
     with tempfile.TemporaryDirectory() as cache:

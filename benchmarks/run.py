@@ -40,9 +40,17 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
-def steps(training: Training, count: int) -> None:
-    for _ in range(count):
-        training.updater.update()
+def steps(training: Training, least: int) -> int:
+    """Gives how many it took, since a replay takes several at once."""
+    updater, first = training.updater, training.updater.iteration
+    while updater.iteration < first + least:
+        updater.update()
+    return updater.iteration - first
+
+
+def step_seconds(training: Training, least: int) -> float:
+    began, taken = time.perf_counter(), steps(training, least)
+    return (time.perf_counter() - began) / taken
 
 
 def start_up(engine: str = "fused", **variables: str) -> float:
@@ -81,8 +89,7 @@ def late_against_early(dataset: Dataset, run: Path) -> float:
     RunFolder(run).restore(late, dataset.sha256())
     with threadpool_limits(1):
         return statistics.median(
-            seconds(partial(steps, late, 20)) / seconds(partial(steps, early, 20))
-            for _ in range(20)
+            step_seconds(late, 20) / step_seconds(early, 20) for _ in range(20)
         )
 
 

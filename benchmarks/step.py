@@ -2,12 +2,12 @@
 
     python -m benchmarks.step [--threads 1 2] [--device cpu|N]
 
-PyTorch and JAX take part if they are installed. They are handed ready batches and noise;
+PyTorch and JAX take part if they can use the device. They are handed ready batches and noise;
 the times of our engines include assembling theirs.
 """
 
 import argparse
-import importlib.util
+import functools
 import itertools
 import os
 import statistics
@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.run import steps as our_steps
 from chainer_acvae import data as datasets
 from chainer_acvae import methods
 from chainer_acvae.core.config import Config
@@ -27,14 +28,16 @@ from chainer_acvae.data import Dataset
 from chainer_acvae.training import environment
 from chainer_acvae.training.loop import Training
 
-Steps = Callable[[int], None]  # takes that many steps, and waits for them
+Steps = Callable[[], None]  # takes a round of steps, and waits for them
 STEPS_PER_ROUND = 20  # so that every round of ours reads the training loss once
 
 
-def repeat(step: Callable[[], object], wait: Callable[[], object]) -> Steps:
-    def steps(count: int) -> None:
-        for _ in range(count):
-            step()
+def repeat(
+    work: Callable[[], object], wait: Callable[[], object], times: int = STEPS_PER_ROUND
+) -> Steps:
+    def steps() -> None:
+        for _ in range(times):
+            work()
         wait()
 
     return steps
@@ -93,7 +96,7 @@ def pytorch(config: Config, dataset: Dataset, compiled: bool) -> Steps:
     )
 
 
-def jax_jit(config: Config, dataset: Dataset) -> Steps:
+def jax_jit(config: Config, dataset: Dataset, scans: bool) -> Steps:
     import jax
 
     from parity.ports import jax_model
@@ -110,34 +113,65 @@ def jax_jit(config: Config, dataset: Dataset) -> Steps:
     def step() -> None:
         players[:] = jax_model.train_step(*players, *next(batches), hyper)[:2]
 
-    return repeat(step, lambda: jax.block_until_ready(players))
+    def scanned(both: Any, batch: Any) -> Any:
+        main, adversary, turns = jax_model.step(*both, *batch, hyper)
+        return [main, adversary], turns["main"]["loss"]
+
+    scan = jax.jit(lambda both, stack: jax.lax.scan(scanned, both, stack), donate_argnums=0)
+    stack = [
+        jax.numpy.stack(each)
+        for each in zip(*itertools.islice(batches, STEPS_PER_ROUND), strict=True)
+    ]
+
+    def whole_round() -> None:
+        players[:] = scan(players, stack)[0]
+
+    wait = functools.partial(jax.block_until_ready, players)
+    return repeat(whole_round, wait, 1) if scans else repeat(step, wait)
+
+
+def ours(config: Config, dataset: Dataset, engine: str) -> Steps:
+    training = Training(config.replace(engine=engine), dataset)
+    return repeat(lambda: our_steps(training, STEPS_PER_ROUND), chainer_wait(config), 1)
+
+
+PEERS: dict[str, Callable[[Config, Dataset], Steps]] = {
+    "PyTorch, eager": functools.partial(pytorch, compiled=False),
+    "PyTorch, compiled": functools.partial(pytorch, compiled=True),
+    "JAX, jit": functools.partial(jax_jit, scans=False),
+    "JAX, scan": functools.partial(jax_jit, scans=True),
+}
+
+
+def warm(steps: Steps) -> Steps:
+    """By its second round, everything is compiled and recorded."""
+    repeat(steps, lambda: None, 2)()
+    return steps
+
+
+def working_peers(config: Config, dataset: Dataset) -> Iterator[tuple[str, Steps]]:
+    for name, make in PEERS.items():
+        try:
+            yield name, warm(make(config, dataset))
+        except Exception as error:  # not installed, or without CUDA: each has errors of its own
+            cause = " ".join(str(error).split())[:200]
+            print(f"{name} is left out: {type(error).__name__}: {cause}")
 
 
 def measure(config: Config, rounds: int) -> None:
     chainer_device(config.device).use()
     dataset = datasets.load(config)
-    contenders = {
-        engine: repeat(
-            Training(config.replace(engine=engine), dataset).updater.update, chainer_wait(config)
-        )
-        for engine in ("portable", "fused", "stock")
-    }
-    contenders["matrix products alone"] = products(config, dataset)
-    if importlib.util.find_spec("torch"):
-        contenders["PyTorch, eager"] = pytorch(config, dataset, compiled=False)
-        contenders["PyTorch, compiled"] = pytorch(config, dataset, compiled=True)
-    if importlib.util.find_spec("jax"):
-        contenders["JAX, jit"] = jax_jit(config, dataset)
+    contenders = {e: warm(ours(config, dataset, e)) for e in ("portable", "fused", "stock")}
+    contenders["matrix products alone"] = warm(products(config, dataset))
+    contenders.update(working_peers(config, dataset))
 
-    for steps in contenders.values():
-        steps(STEPS_PER_ROUND)  # compiles
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _, (name, steps) in itertools.product(range(rounds), contenders.items()):
         if config.threads != 1:
             time.sleep(0.15)  # until the last library's threads stop spinning
-        steps(2)
+        steps()  # fills the caches, and wakes the threads
         began = time.perf_counter()
-        steps(STEPS_PER_ROUND)
+        steps()
         times[name].append((time.perf_counter() - began) / STEPS_PER_ROUND)
 
     print("\n" + ", ".join(f"{key} {value}" for key, value in environment.describe(config).items()))

@@ -1,6 +1,7 @@
 """Bad settings get one line that names the cause, before anything is written."""
 
 import types
+from unittest import mock
 
 import pytest
 
@@ -71,3 +72,18 @@ def test_an_unusable_gpu_gives_the_real_cause_and_auto_takes_the_cpu(monkeypatch
     with pytest.raises(chainer_acvae.AcvaeError, match="GPU 0 is unusable: .*no libcublas"):
         devices.resolve_device("0")
     assert devices.resolve_device("auto") == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("error", "advised"),
+    [
+        ("nvrtc: error: invalid value for --gpu-architecture (-arch)\n", True),
+        ("cudaErrorInsufficientDriver: CUDA driver version is insufficient", True),
+        ("cudaErrorNoDevice: no CUDA-capable device is detected", False),
+    ],
+)
+def test_a_card_or_driver_too_old_for_cuda_13_is_sent_to_cuda_12(monkeypatch, error, advised):
+    cuda = mock.Mock(**{"cupy.cuda.runtime.getDeviceCount.side_effect": RuntimeError(error)})
+    monkeypatch.setattr(devices, "cuda", cuda)
+    problem = devices.gpu_problem(0)
+    assert error.strip() in problem and ('pip install ".[cuda12]"' in problem) == advised

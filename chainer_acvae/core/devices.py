@@ -13,7 +13,13 @@ from chainer_acvae.core.errors import AcvaeError
 Array: TypeAlias = Any  # a NumPy or a CuPy array, or a stand-in that names its module `xp`
 NO_CUPY = (
     'CuPy is not installed. In the project\'s folder, run pip install ".[cuda13]", '
-    "or cuda12 if nvidia-smi shows CUDA 12"
+    "or cuda12 for a Pascal or Volta card, or if nvidia-smi shows CUDA 12"
+)
+# How CUDA 13 fails on a card that it dropped, and on a driver that is older than itself.
+NEED_CUDA_12 = ("invalid value for --gpu-architecture", "cudaErrorInsufficientDriver")
+USE_CUDA_12 = (
+    "CUDA 13 needs a Turing or later card, and a driver for CUDA 13. For older ones, run "
+    'pip install ".[cuda12]" in a new virtual environment'
 )
 
 
@@ -40,7 +46,7 @@ def gpu_problem(index: int) -> str | None:
         cause = cuda._resolution_error
         if isinstance(cause, ModuleNotFoundError) and cause.name == "cupy":
             return NO_CUPY
-        return " ".join(f"CuPy did not load: {cause}".split())
+        return _explained(f"CuPy did not load: {cause}")
     try:
         count = cuda.cupy.cuda.runtime.getDeviceCount()
         if index >= count:
@@ -50,8 +56,15 @@ def gpu_problem(index: int) -> str | None:
             probe = cuda.cupy.ones((2, 2), "float32")
             (probe + probe).dot(probe).get()
     except Exception as error:  # CuPy's errors share no base class
-        return " ".join(f"{type(error).__name__}: {error}".split())
+        return _explained(f"{type(error).__name__}: {error}")
     return None
+
+
+def _explained(problem: str) -> str:
+    problem = " ".join(problem.split())
+    if any(sign in problem for sign in NEED_CUDA_12):
+        return f"{problem.rstrip('.')}. {USE_CUDA_12}"
+    return problem
 
 
 def gpu_problems() -> Iterator[str | None]:

@@ -19,12 +19,13 @@ from cupy_backends.cuda.api import driver, runtime
 from . import building
 
 ATTRIBUTES = {16: 132, 75: 9, 76: 0}  # multiprocessors, and compute capability 9.0
-OUT_OF_MEMORY, DEVICE_BUSY = 2, 46
+OUT_OF_MEMORY, DEVICE_BUSY, CAPTURE_INVALIDATED = 2, 46, 901
 LIBC = ctypes.CDLL(None)
 LIBC.aligned_alloc.restype = ctypes.c_ssize_t
 
-counts = collections.Counter()  # of "launches", "products" and "waits"
-captured = None  # while this is a list, a launch goes into it as a function, and does not run
+counts = collections.Counter()  # of "launches", "graphs" launched, "products" and "waits"
+_captures = {}  # for each stream that is capturing, its work so far; None where a rule was broken
+_graphs = {}
 _handles, _modules, _kernels, _thread = itertools.count(1), {}, {}, threading.local()
 
 
@@ -56,33 +57,60 @@ def _handle(*_):
     return next(_handles)
 
 
+def _forbidden_in_capture(*_, captures=_captures):
+    """By CUDA's strictest mode. No error can pass through a capsule, so `end_capture` raises it."""
+    for work in captures.values():
+        work.append(None)
+
+
 def _wait(*_):
+    _forbidden_in_capture()
     counts["waits"] += 1
 
 
 def _allocate(size, *_):
+    _forbidden_in_capture()
     address = LIBC.aligned_alloc(512, ctypes.c_size_t((size + 511) & ~511))
     ctypes.memset(address, 255, size)  # NaN, so that reading what was never written shows
     return address
 
 
-def _copy(target, source, size, kind, *_):
-    counts["waits"] += kind in (runtime.memcpyHostToDevice, runtime.memcpyDeviceToHost)
-    _enqueue(lambda: ctypes.memmove(target, source, size))
+def _copy(target, source, size, kind, stream, *_):
+    if kind in (runtime.memcpyHostToDevice, runtime.memcpyDeviceToHost):
+        _wait()
+    _enqueue(stream, lambda: ctypes.memmove(target, source, size))
 
 
-def _fill(target, value, size, *_):
-    _enqueue(lambda: ctypes.memset(target, value, size))
+def _fill(target, value, size, stream, *_):
+    _enqueue(stream, lambda: ctypes.memset(target, value, size))
 
 
-def _enqueue(work):
-    if captured is None:
-        work()
-    else:
-        captured.append(work)
+def _enqueue(stream, work):
+    """A capturing stream runs nothing, and meanwhile the default stream may not be used."""
+    if stream in _captures:
+        return _captures[stream].append(work)
+    if not stream:
+        _forbidden_in_capture()
+    work()
+
+
+def _begin_capture(stream, *_):
+    _captures[stream] = []
+
+
+def _end_capture(stream, *_):
+    _graphs[handle := _handle()] = _captures.pop(stream)
+    return handle
+
+
+def _launch_graph(graph, stream, *_):
+    counts["graphs"] += 1
+    for work in _graphs[graph]:
+        _enqueue(stream, work)
 
 
 def _load(path, *_):
+    _forbidden_in_capture()
     _modules[handle := _handle()] = ctypes.PyDLL(path.decode())
     return handle
 
@@ -100,7 +128,7 @@ def _launch(handle, *arguments):
     (launch, copy), sizes = _kernels[handle], (ctypes.c_uint * 6)(*arguments[:6])
     copy(ctypes.c_void_p(arguments[8]), given := ctypes.create_string_buffer(4096))
     counts["launches"] += 1
-    _enqueue(lambda: launch(sizes, given))
+    _enqueue(arguments[7], lambda: launch(sizes, given))
 
 
 def _matrix(address, kind, rows, columns, leading, transposed):
@@ -122,6 +150,7 @@ def _gemm(_, a_transposed, b_transposed, m, n, k, __, *operands):
     """CuPy always asks for 1·AB + 0·C."""
     a = _matrix(*operands[0:2], m, k, operands[2], a_transposed)
     b = _matrix(*operands[3:5], k, n, operands[5], b_transposed)
+    _forbidden_in_capture()  # CuPy's own rule
     counts["products"] += 1
     np.matmul(b.T, a.T, out=_matrix(*operands[7:9], m, n, operands[9], False).T)
 
@@ -159,14 +188,22 @@ _replace(
     deviceGetAttribute=lambda key, *_: ATTRIBUTES.get(key, 1024),
     **dict.fromkeys(["driverGetVersion", "runtimeGetVersion"], _gives(13000)),
     **dict.fromkeys(["malloc", "hostAlloc"], _allocate),
-    **dict.fromkeys(["memcpy", "memcpyAsync"], _copy),
-    **dict.fromkeys(["memset", "memsetAsync"], _fill),
+    memcpy=lambda *arguments: _copy(*arguments[:4], 0),
+    memset=lambda *arguments: _fill(*arguments[:3], 0),
+    memcpyAsync=_copy,
+    memsetAsync=_fill,
+    streamBeginCapture=_begin_capture,
+    streamEndCapture=_end_capture,
+    streamIsCapturing=lambda stream, *_, captures=_captures: stream in captures,
+    graphInstantiate=lambda graph, *_: graph,
+    graphLaunch=_launch_graph,
     **dict.fromkeys(["deviceSynchronize", "streamSynchronize", "eventSynchronize"], _wait),
     **dict.fromkeys(["eventCreate", "eventCreateWithFlags", "streamCreate"], _handle),
     **dict.fromkeys(["streamCreateWithFlags", "streamCreateWithPriority"], _handle),
-    **dict.fromkeys(["_ensure_context", "free", "freeHost", "eventRecord"], _nothing),
-    **dict.fromkeys(["eventDestroy", "streamDestroy"], _nothing),
-    **dict.fromkeys(["pointerGetMemoryType", "eventQuery", "streamIsCapturing"], _gives(0)),
+    **dict.fromkeys(["free", "freeHost"], _forbidden_in_capture),
+    **dict.fromkeys(["_ensure_context", "eventRecord", "eventDestroy", "streamDestroy"], _nothing),
+    **dict.fromkeys(["graphDestroy", "graphExecDestroy"], _nothing),
+    **dict.fromkeys(["pointerGetMemoryType", "eventQuery"], _gives(0)),
     deviceCanAccessPeer=_gives(0),
 )
 _replace(
@@ -180,11 +217,21 @@ _replace(
 )
 
 # Only now, since Cython copies the capsules at import.
-from cupy.cuda import compiler  # noqa: E402
+from cupy.cuda import Stream, compiler  # noqa: E402
 from cupy_backends.cuda.libs import cublas  # noqa: E402
 
 cublas.create, cublas.destroy, cublas.gemmEx = _handle, _nothing, _gemm
 cublas.getVersion = _gives(130000)
+
+
+def _checked_end(stream, end=Stream.end_capture):
+    broken, graph = None in _captures[stream.ptr], end(stream)
+    if broken:
+        raise runtime.CUDARuntimeError(CAPTURE_INVALIDATED)
+    return graph
+
+
+Stream.end_capture = _checked_end
 
 _nvrtc = compiler._compile_using_nvrtc_no_warning
 

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 import chainer_acvae
+from chainer_acvae.core import Config
 from chainer_acvae.core.compat import cuda
+from chainer_acvae.core.devices import gpu_problem
 from chainer_acvae.experiments.grid import read_grid
 from parity.checking.tolerances import RELATIVE
 
@@ -118,3 +120,17 @@ def test_a_sweep_has_a_worker_on_each_free_gpu_though_each_takes_one_process(
     assert {manifest(run)["environment"]["device"] for run in runs} == used
     for run in runs:
         assert "identical" in acvae("verify", run, "--device=cpu")
+
+
+@pytest.mark.emulator
+def test_cuda_13s_own_refusal_of_a_volta_card_points_to_cuda_12(emulator, monkeypatch):
+    monkeypatch.setattr(cuda.cupy, "ones", lambda *_: emulator._nvrtc("", (), "70"))
+    assert 'pip install ".[cuda12]"' in gpu_problem(0)
+
+
+@pytest.mark.emulator
+def test_the_benchmark_goes_on_without_peers_that_have_no_cuda(emulator, mnist, capsys):
+    from benchmarks.step import PEERS, working_peers
+
+    assert not list(working_peers(Config(device="0"), mnist))
+    assert capsys.readouterr().out.count("is left out") == len(PEERS)

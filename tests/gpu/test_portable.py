@@ -9,8 +9,7 @@ from chainer_acvae import methods
 from chainer_acvae.core.compat import cuda
 from chainer_acvae.core.devices import to_host
 from chainer_acvae.data import Dataset
-from chainer_acvae.nn import Batch, weights_sha256
-from chainer_acvae.training.updater import EpochIterator
+from chainer_acvae.nn import weights_sha256
 from tests.small_runs import assert_same_bits, made_up, trained
 
 PAPER = {"hidden": 500, "latent": 20, "batch_size": 100, "lambda_": 20, "engine": "portable"}
@@ -32,7 +31,7 @@ def test_a_table_of_many_columns_and_categories(gpu):
 
 @pytest.mark.gpu
 def test_elementwise_work_keeps_denormals_and_fuses_nothing(gpu):
-    from chainer_acvae.engines.kernels.portable.gpu.formulas import of
+    from chainer_acvae.engines.kernels.portable.gpu import of
 
     a, b, c = np.random.default_rng(0).normal(size=(3, 500)).astype("float32")
     for scale in 1, 1e-20:
@@ -59,17 +58,15 @@ def liberties(source, options):
 
 @pytest.mark.gpu
 def test_the_ptx_of_every_kernel_rounds_as_written(gpu, monkeypatch):
-    from chainer_acvae.engines.kernels.portable import gpu as kernels
-    from chainer_acvae.engines.kernels.portable.gpu import formulas, modules
+    from chainer_acvae.engines.kernels.portable.gpu import modules
 
-    sources = set()
+    sources, kernel = set(), modules.kernel
 
     def noting(source, name):
         sources.add(modules.FUNCTIONS + source)
-        return modules.kernel(source, name)
+        return kernel(source, name)
 
-    for module in kernels, formulas:
-        monkeypatch.setattr(module, "kernel", noting)
+    monkeypatch.setattr(modules, "kernel", noting)
     for method in methods.METHODS:
         trained(
             made_up("float32"), method=method, lambda_=2, engine="portable", device=gpu, epochs=1
@@ -81,29 +78,93 @@ def test_the_ptx_of_every_kernel_rounds_as_written(gpu, monkeypatch):
 
 
 @pytest.mark.emulator
-def test_one_captured_step_serves_for_every_later_one(mnist, emulator, monkeypatch):
-    cupy = cuda.cupy
-    cpu, gpu = (
-        methods.build(methods.configure(**PAPER | {"hidden": 40}, device=d), mnist.schema.layouts)
-        for d in ("cpu", "0")
-    )
-    batches = EpochIterator(cpu, mnist.train)
-    first = next(batches)
-    fixed = Batch(cupy.asarray(first.x), cupy.asarray(first.s), None, cupy.asarray(first.noise))
-    cpu.step(first)
-    gpu.step(fixed)
+def test_an_epoch_is_a_graph_for_each_step_and_waits_only_for_its_order_and_noise(mnist, emulator):
+    dataset = Dataset(mnist.schema, mnist.train[:4000], mnist.test[:100])
+    cpu, gpu = (trained(dataset, device=d, epochs=1, **PAPER | {"hidden": 8}) for d in ("cpu", "0"))
+    before = emulator.counts.copy()
+    for updater in cpu.updater, gpu.updater:
+        while updater.epoch < 2:
+            updater.update()
+    counted = emulator.counts - before
+    assert (counted["graphs"], counted["waits"], counted["products"]) == (40, 2, 0)
+    assert counted["launches"] < 40
+    assert len({weights_sha256(each.method.networks.weights()) for each in (cpu, gpu)}) == 1
 
-    pool, graph, before = cupy.cuda.MemoryPool(), [], emulator.counts.copy()
-    with monkeypatch.context() as patch, cupy.cuda.using_allocator(pool.malloc):
-        patch.setattr(emulator, "captured", graph)
-        gpu.step(fixed)
-    assert emulator.counts - before == {"launches": len(graph)}  # no wait, copy or cuBLAS
-    assert len(graph) <= 32
 
-    for _ in range(5):
-        cpu.step(batch := next(batches))
-        for name in "x", "s", "noise":
-            getattr(fixed, name).set(getattr(batch, name))
-        for launch in graph:
-            launch()
-    assert weights_sha256(gpu.networks.weights()) == weights_sha256(cpu.networks.weights())
+def captured(work):
+    with cuda.cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        work()
+        return stream.end_capture()
+
+
+@pytest.mark.emulator
+def test_captured_work_runs_only_when_its_graph_is_launched(emulator):
+    (x := cuda.cupy.zeros(3, "float32")).__iadd__(1)
+    graph = captured(lambda: x.__iadd__(1))
+    assert x.tolist() == [1] * 3
+    graph.launch(), graph.launch()
+    assert x.tolist() == [3] * 3
+
+
+def on_the_default_stream(x):
+    with cuda.cupy.cuda.Stream.null:
+        x.fill(0)
+
+
+FORBIDDEN = {
+    "waiting": lambda x: cuda.cupy.cuda.Device().synchronize(),
+    "allocating": lambda x: cuda.cupy.cuda.MemoryPool().malloc(8),
+    "loading": lambda x: cuda.cupy.RawKernel('extern "C" __global__ void f() {}', "f").compile(),
+    "cuBLAS": lambda x: x.dot(x),
+    "the default stream": on_the_default_stream,
+}
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("work", FORBIDDEN)
+def test_the_emulator_refuses_what_may_not_be_captured(emulator, work):
+    (x := cuda.cupy.ones((2, 2), "float32")).dot(x)
+    with pytest.raises(cuda.cupy.cuda.runtime.CUDARuntimeError, match="CaptureInvalidated"):
+        captured(lambda: FORBIDDEN[work](x))
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("why", ["CaptureInvalidated", "did not give the tape's bits"])
+def test_a_graph_that_fails_or_differs_is_named_once_and_dropped(emulator, monkeypatch, why):
+    end = cuda.cupy.cuda.Stream.end_capture
+
+    def faulty(stream):
+        if why == "CaptureInvalidated":
+            cuda.cupy.cuda.Device().synchronize()
+        else:
+            del emulator._captures[stream.ptr][-2]  # the last layer to learn
+        return end(stream)
+
+    monkeypatch.setattr(cuda.cupy.cuda.Stream, "end_capture", faulty)
+    options = {"engine": "portable", "epochs": 2, "batch_size": 10}
+    with pytest.warns(UserWarning, match=f"Steps are not replayed.*{why}") as said:
+        found = trained(made_up("float32"), device="0", **options)
+    assert len(said) == 1
+    assert_same_bits(found, trained(made_up("float32"), device="cpu", **options))
+
+
+@pytest.mark.gpu
+def test_a_compiled_kernel_is_kept_on_disk_unless_damaged(gpu, monkeypatch, tmp_path):
+    from chainer_acvae.engines.kernels.portable.gpu.modules import _compiled
+
+    compiler, calls = cuda.cupy.cuda.compiler, []
+    compile_, source = compiler.compile_using_nvrtc, 'extern "C" __global__ void f() {}'
+    monkeypatch.setattr(compiler, "compile_using_nvrtc", lambda *a: calls.append(a) or compile_(*a))
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("CUPY_CACHE_IN_MEMORY", "1")
+    code = _compiled(source)
+    assert not list(tmp_path.iterdir())
+    monkeypatch.delenv("CUPY_CACHE_IN_MEMORY")
+    assert (_compiled(source), _compiled(source), len(calls)) == (code, code, 2)
+    (file,) = tmp_path.iterdir()
+    file.write_bytes(file.read_bytes()[:-1])
+    assert (_compiled(source), _compiled(source), len(calls)) == (code, code, 3)
+    assert _compiled(source.replace(" f(", " g(")) != code
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(file))  # no folder can be made there
+    assert _compiled(source) == code

@@ -18,8 +18,10 @@ FUNCTIONS, LAYERS = (
 
 
 def _compiled(source: str) -> bytes:
-    """A file begins with its own hash, so a damaged one is compiled again."""
+    """Kept where CuPy keeps its own. A file begins with its hash, so a damaged one is not used."""
     driver = cuda.cupy.cuda
+    if os.environ.get("CUPY_CACHE_IN_MEMORY", "0") not in ("", "0"):
+        return driver.compiler.compile_using_nvrtc(source, OPTIONS)[0]
     key = source, OPTIONS, driver.nvrtc.getVersion(), driver.Device().compute_capability
     name = hashlib.sha256(repr(key).encode()).hexdigest()
     folder = os.environ.get("CUPY_CACHE_DIR", os.path.expanduser("~/.cupy/kernel_cache"))
