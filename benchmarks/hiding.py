@@ -20,11 +20,10 @@ from threadpoolctl import threadpool_limits
 
 import chainer_acvae
 from chainer_acvae import data
-from chainer_acvae.auditing.attack import audit_codes
 from chainer_acvae.auditing.features import raw_features
 from chainer_acvae.auditing.kept import kept
-from chainer_acvae.auditing.rows import Pair
-from chainer_acvae.auditing.whole import Options
+from chainer_acvae.auditing.rows import Exposure, Pair
+from chainer_acvae.auditing.whole import Options, audit_codes
 from chainer_acvae.core import Config, storage
 from chainer_acvae.experiments.auditing import audit_fresh_rows
 from chainer_acvae.training import saved
@@ -98,10 +97,8 @@ def audited(
     The peers' codes have no posteriors, and the quick adversaries are enough to read them.
     """
     train, test, target = dataset.train, dataset.test, dataset.schema.target
-    c = Pair(train.s[:, 0], test.s[:, 0])
-    audit = audit_codes(
-        {"sampled": codes}, c, posteriors=posteriors, seed=seed, quick=not posteriors
-    )
+    rows = Exposure(Pair(train.s[:, 0], test.s[:, 0]), {"sampled": codes}, posteriors)
+    audit = audit_codes(rows, {"sampled": "codes"}, Options(seed, quick=not posteriors))
     if target and train.y is not None and test.y is not None:
         y = Pair(train.y[:, 0], test.y[:, 0])
         audit["kept"] = kept({"sampled": codes}, y, target, seed, iter)

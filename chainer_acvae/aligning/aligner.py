@@ -1,7 +1,5 @@
 """Fits any of the maps to a model's codes of some rows, and makes the aligned model."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
@@ -9,7 +7,7 @@ from chainer_acvae.aligning.flow import flow_steps
 from chainer_acvae.aligning.linear import linear_steps, sparing_steps
 from chainer_acvae.aligning.quantiles import quantile_steps
 from chainer_acvae.auditing.rows import Pair, validation_rows
-from chainer_acvae.core import AcvaeError, chainer, flag, stream
+from chainer_acvae.core import AcvaeError, Progress, chainer, flag, stream
 from chainer_acvae.data import Split
 from chainer_acvae.inference.alignment import Alignment, Step, with_one
 from chainer_acvae.inference.model import Model, copied
@@ -20,7 +18,6 @@ from chainer_acvae.nn.losses import nll
 MOST_MATRIX_CELLS = 2**24
 HEAD_STEPS, HEAD_BATCH, HEAD_RATE = 1_000, 256, 0.01
 
-Progress = Callable[[list[Any]], Iterable[Any]]
 
 
 def held_rows(model: Model, rows: Split, seed: int) -> np.ndarray:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from threadpoolctl import threadpool_limits
 
 from chainer_acvae.aligning import MAPS
-from chainer_acvae.aligning.aligner import Aligner, Progress, held_rows
+from chainer_acvae.aligning.aligner import Aligner, held_rows
 from chainer_acvae.auditing.adversaries import PATIENT, TWO_LAYERS, Adversary
 from chainer_acvae.auditing.quick import Judge, LeakAndKept
-from chainer_acvae.core import AcvaeError, flag, warning
+from chainer_acvae.core import AcvaeError, Progress, flag, warning
 from chainer_acvae.data import Dataset, Split
 from chainer_acvae.inference.alignment import Alignment
 from chainer_acvae.inference.model import Model

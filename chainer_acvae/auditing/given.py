@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from chainer_acvae.auditing.attack import DESCRIPTIONS
 from chainer_acvae.auditing.features import raw_features
 from chainer_acvae.auditing.model import audit_model
 from chainer_acvae.auditing.rows import Pair
-from chainer_acvae.auditing.whole import Options, audit_rows, bounded
-from chainer_acvae.core import AcvaeError, Config, in_python, storage, warn_of
+from chainer_acvae.auditing.whole import DESCRIPTIONS, Options, audit_rows, bounded
+from chainer_acvae.core import AcvaeError, Config, in_python, warn_of
 from chainer_acvae.data import Dataset
 from chainer_acvae.data.prepare import tables
 from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of, warn_of_order
@@ -40,9 +39,8 @@ def audit_columns(
             codes[kind] = Pair(*map(layout.expand, rows))
         elif columns:
             codes[kind], descriptions[kind] = raw_features(rows, layout, seed)
-    found = audit_rows(codes, descriptions, dataset, options)
-    about = {"format_version": storage.FORMAT_VERSION, "weights_sha256": None, "method": None}
-    return {**about, "seed": seed, "held_out": "test", **found, "predictor": None}
+    no_model = {"weights_sha256": None, "method": None, "held_out": "test", "predictor": None}
+    return audit_rows(codes, descriptions, dataset, options) | no_model
 
 
 @in_python({"leave out": "leave it out"})

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from chainer_acvae.auditing.adversaries import EXTRA_TREES, FEW, TREES, outputs_of, scores_of
-from chainer_acvae.auditing.attack import Progress
 from chainer_acvae.auditing.rows import Exposure, Labels, Pair, majority_share
 from chainer_acvae.auditing.scores import of_a_target
+from chainer_acvae.core import Progress
 from chainer_acvae.data import Column
 
 

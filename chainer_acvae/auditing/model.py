@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from chainer_acvae.auditing.attack import DESCRIPTIONS
 from chainer_acvae.auditing.features import raw_features
 from chainer_acvae.auditing.rows import Pair, majority_share
 from chainer_acvae.auditing.scores import predictor_scores, quartile_groups
-from chainer_acvae.auditing.whole import Options, audit_rows, bounded
-from chainer_acvae.core import AcvaeError, storage
+from chainer_acvae.auditing.whole import DESCRIPTIONS, Options, audit_rows, bounded
+from chainer_acvae.core import AcvaeError
 from chainer_acvae.data import Dataset, Split
 from chainer_acvae.inference.model import Model
 from chainer_acvae.nn import weights_sha256
@@ -36,13 +35,10 @@ def audit_model(model: Model, dataset: Dataset, options: Options) -> dict[str, A
         descriptions["sampled"] = "deterministic codes"
     cautions = list(collapsed(model, train))
     found = audit_rows(codes | {"raw": raw}, descriptions, dataset, options, posteriors, cautions)
-    return {
-        "format_version": storage.FORMAT_VERSION,
+    return found | {
         "weights_sha256": weights_sha256(model.weights()),
         "method": model.config.method,
-        "seed": seed,
         "held_out": "validation" if model.config.validation else "test",
-        **found,
         "predictor": _predictor(model, test, codes),
     }
 

@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from chainer_acvae.auditing.attack import Progress, audit_codes
+from chainer_acvae.auditing.adversaries import AMONG_TEST_ROWS, FEW, PATIENT, QUICK, attack
 from chainer_acvae.auditing.bound import bound, obstacle
 from chainer_acvae.auditing.features import tsne_points
 from chainer_acvae.auditing.kept import floor, kept
-from chainer_acvae.auditing.rows import Exposure, Pair, subjects_of
-from chainer_acvae.auditing.verdict import closing
-from chainer_acvae.core import stream
+from chainer_acvae.auditing.rows import Exposure, Pair, check_nuisance, majority_share, subjects_of
+from chainer_acvae.auditing.verdict import closing, judge
+from chainer_acvae.core import AcvaeError, Progress, storage, stream
 from chainer_acvae.data import Column, Dataset, Split
 
 MAX_TRAINING_ROWS, MAX_TEST_ROWS, TSNE_ROWS = 60_000, 20_000, 1_000
 FEW_ROWS = 5  # of a group; with fewer, even a plain leak of it passes for chance
+DESCRIPTIONS = {"sampled": "sampled codes", "mean": "posterior means", "raw": "raw features"}
+PATIENT_ONES = {"sampled": (PATIENT, AMONG_TEST_ROWS), "mean": (PATIENT,)}
+EFFORT = {"mean": 0.5}  # without noise there is only one code a row to learn
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def audit_rows(
     posteriors: Pair | None = None,
     cautions: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """`codes` has "sampled", and perhaps "mean" and "raw"."""
+    """The content of audit.json. `codes` has "sampled", and perhaps "mean" and "raw"."""
     schema, train, test, target = dataset.schema, dataset.train, dataset.test, dataset.schema.target
     y = None if train.y is None or test.y is None else Pair(train.y[:, 0], test.y[:, 0])
     values = dict(zip(schema.stored_nuisances, map(Pair, train.s.T, test.s.T), strict=True))
@@ -57,16 +60,7 @@ def audit_rows(
         rows = whole = Exposure(c, known, posteriors, subjects, column.continuous, column.name)
         if column.is_new(c.test):
             rows = whole.meeting_new_groups(seed)
-        found = audit_codes(
-            {kind: rows.codes[kind] for kind in codes},
-            rows.c,
-            posteriors=rows.posteriors,
-            subjects=rows.subjects,
-            continuous=column.continuous,
-            name=column.name,
-            descriptions=descriptions,
-            **vars(options),
-        )
+        found = audit_codes(rows, {kind: descriptions[kind] for kind in codes}, options)
         found["nuisance"] |= {
             "categories": list(column.categories),
             "new_groups": rows is not whole,
@@ -101,7 +95,35 @@ def audit_rows(
             "c": first["c"],
             "others": rest + ([colouring(target, y)] if target and y else []),
         }
-    return audit | {"verdict": "\n".join([*dataset.split_warnings, closing(audit, cautions)])}
+    verdict = "\n".join([*dataset.split_warnings, closing(audit, cautions)])
+    return {"format_version": storage.FORMAT_VERSION, "seed": seed, **audit, "verdict": verdict}
+
+
+def audit_codes(
+    rows: Exposure, descriptions: Mapping[str, str], options: Options
+) -> dict[str, Any]:
+    """Every adversary against each kind of code that is described, for one nuisance."""
+    c, seed, subjects = rows.c, options.seed, rows.subjects
+    check_nuisance(c, rows.continuous, rows.name)
+    for kind in descriptions:
+        if not all(np.isfinite(part).all() for part in rows.codes[kind]):
+            raise AcvaeError(f"the {kind} codes are not all finite: did training diverge?")
+    held, plan = rows.labels(seed).held, []
+    for kind in descriptions:
+        patient = () if options.quick else PATIENT_ONES.get(kind, ())
+        adversaries = FEW if kind == "raw" else (*QUICK, *patient)
+        plan += [(adversary, rows, kind, seed, EFFORT.get(kind, 1)) for adversary in adversaries]
+    with threadpool_limits(1):  # the same bits whatever the number of cores
+        results = list(filter(None, (attack(*each) for each in options.progress(plan))))
+    found = {
+        "nuisance": {"name": rows.name, "continuous": rows.continuous},
+        "rows": {"fit": int((~held).sum()), "validation": int(held.sum()), "test": len(c.test)},
+        "test_subjects": subjects and len(np.unique(subjects.test)),
+        "majority_share": None if rows.continuous else majority_share(c.test),
+        "codes": dict(descriptions),
+        "results": results,
+    }
+    return found | judge(found)
 
 
 def _thin_groups(column: Column, c: Pair, used: Pair, new: Sequence[str]) -> dict[str, list[str]]:

@@ -12,9 +12,9 @@ from chainer_acvae import interrupts
 from chainer_acvae.core import AcvaeError, __version__
 
 with interrupts.held_back():
-    from chainer_acvae.cli import align, apply, audit, report, saved, sweep, train, tune, verify
+    from chainer_acvae.cli import align, apply, audit, saved, sweep, train, tune, verify
 
-MODULES = (train, verify, apply, saved, audit, align, tune, sweep, report)
+MODULES = (train, verify, apply, saved, audit, align, tune, sweep)
 
 
 class Parser(argparse.ArgumentParser):

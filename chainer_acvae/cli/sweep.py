@@ -1,4 +1,4 @@
-"""acvae sweep"""
+"""acvae sweep, and acvae report"""
 
 import argparse
 import functools
@@ -20,6 +20,12 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--device", default="auto", help="auto (default), cpu, or a GPU's number")
     parser.add_argument("--epochs", type=int, metavar="N", help="train every run for N epochs")
     parser.add_argument("--list", action="store_true", help="only list the runs that are left")
+
+    parser = add_command(commands, "report", report)
+    parser.add_argument(
+        "folders", metavar="DIR", type=Path, nargs="+", help="holds run folders, or a runs.csv"
+    )
+    parser.add_argument("--out", type=Path, help="(default: DIR/report)")
 
 
 def sweep(arguments: argparse.Namespace) -> int:
@@ -50,3 +56,11 @@ def sweep(arguments: argparse.Namespace) -> int:
             f"{failures} of {len(jobs)} runs failed; mend the cause, and repeat the command"
         )
     return 0
+
+
+def report(arguments: argparse.Namespace) -> None:
+    """Tabulate and draw finished runs, and judge the papers' claims on the papers' own."""
+    from chainer_acvae.experiments.report import write_report
+
+    pages, runs = write_report(arguments.folders, arguments.out or arguments.folders[0] / "report")
+    print(f"Wrote runs.csv, with {runs} run(s), beside {' and '.join(map(str, pages))}.")

@@ -13,8 +13,21 @@ from chainer_acvae.core.config import (
 )
 from chainer_acvae.core.devices import Array, array_module, halves, side_by_side, to_host
 from chainer_acvae.core.errors import AcvaeError, refusing
-from chainer_acvae.core.notes import Notice, flag, in_python, leave_out, warn_of, warning, worded
+from chainer_acvae.core.notes import (
+    Notice,
+    Progress,
+    counted,
+    flag,
+    in_python,
+    items,
+    leave_out,
+    listed,
+    quoted,
+    suggestion,
+    warn_of,
+    warning,
+    worded,
+)
 from chainer_acvae.core.streams import stream
-from chainer_acvae.core.wording import counted, items, listed, quoted, suggestion
 
 __version__ = "0.1.0"

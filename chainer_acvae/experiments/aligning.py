@@ -4,9 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from chainer_acvae.aligning.aligner import Progress
 from chainer_acvae.aligning.choice import Aligned, align, check_options
-from chainer_acvae.core import AcvaeError, flag, storage
+from chainer_acvae.core import AcvaeError, Progress, flag, storage
 from chainer_acvae.nn import weights_sha256
 from chainer_acvae.training.folder import ALIGN_RECORD, RunFolder
 from chainer_acvae.training.saved import open_run

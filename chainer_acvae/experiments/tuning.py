@@ -12,11 +12,10 @@ from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from chainer_acvae import data, figures, methods
-from chainer_acvae.auditing.attack import Progress
 from chainer_acvae.auditing.model import audit_model
 from chainer_acvae.auditing.quick import as_auc
 from chainer_acvae.auditing.whole import Options, bounded
-from chainer_acvae.core import AcvaeError, Config, flag, storage, warning
+from chainer_acvae.core import AcvaeError, Config, Progress, flag, storage, warning
 from chainer_acvae.data import Dataset
 from chainer_acvae.experiments import cluster
 from chainer_acvae.experiments.auditing import write_audit

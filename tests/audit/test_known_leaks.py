@@ -7,9 +7,9 @@ import pytest
 from scipy import stats
 
 from chainer_acvae.auditing import patient, training, trees
-from chainer_acvae.auditing.attack import audit_codes
-from chainer_acvae.auditing.rows import Pair, validation_rows
+from chainer_acvae.auditing.rows import Exposure, Pair, validation_rows
 from chainer_acvae.auditing.verdict import judge
+from chainer_acvae.auditing.whole import Options, audit_codes
 from chainer_acvae.core.errors import AcvaeError
 
 ROWS = 2000
@@ -35,9 +35,8 @@ def hasty(monkeypatch):
 
 def audit(z, c, train=ROWS, **options):
     z = z.astype("float32")
-    found = audit_codes(
-        {"sampled": Pair(z[:train], z[train:])}, Pair(c[:train], c[train:]), **options
-    )
+    rows = Exposure(Pair(c[:train], c[train:]), {"sampled": Pair(z[:train], z[train:])}, **options)
+    found = audit_codes(rows, {"sampled": "sampled codes"}, Options())
     json.dumps(found, allow_nan=False)
     assert "safe" not in found["verdict"]
     return found
