@@ -25,7 +25,7 @@ LIBC.aligned_alloc.restype = ctypes.c_ssize_t
 
 counts = collections.Counter()  # of "launches", "graphs" launched, "products" and "waits"
 _captures = {}  # for each stream that is capturing, its work so far; None where a rule was broken
-_graphs = {}
+graphs = {}  # the work of each
 _handles, _modules, _kernels, _thread = itertools.count(1), {}, {}, threading.local()
 
 
@@ -99,13 +99,13 @@ def _begin_capture(stream, *_):
 
 
 def _end_capture(stream, *_):
-    _graphs[handle := _handle()] = _captures.pop(stream)
+    graphs[handle := _handle()] = _captures.pop(stream)
     return handle
 
 
 def _launch_graph(graph, stream, *_):
     counts["graphs"] += 1
-    for work in _graphs[graph]:
+    for work in graphs[graph]:
         _enqueue(stream, work)
 
 

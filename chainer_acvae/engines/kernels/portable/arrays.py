@@ -22,6 +22,7 @@ from chainer_acvae.engines.kernels.portable.memory import (
 from chainer_acvae.engines.kernels.portable.vectors import if_equal, if_less, magnitude, spread
 
 ROWS_AHEAD = 4  # a batch's rows lie anywhere in memory, so each is asked for early
+FLOATS_AHEAD = 2 * LINE
 
 
 @inlined
@@ -63,7 +64,11 @@ def elementwise(job: Any, top: int, height: int) -> None:
         x = pointer(job.x) + (top * x_row + j * x_step)
         y = pointer(job.y) + (top * y_row + j * y_step)
         out, count = pointer(job.out) + (top * out_row + j), min(LINE, job.width - j)
+        is_wide = job.width - j > FLOATS_AHEAD
         for _ in range(height):
+            if is_wide:  # the layers have pushed it out of the cache
+                for place in x, y, out:
+                    prefetch(place + FLOATS_AHEAD, zeros(LINE))
             line = _apply(kind, _fetch(x, x_step, count), _fetch(y, y_step, count), scale)
             store_first(out, count, line)
             x, y, out = x + x_row, y + y_row, out + out_row
@@ -97,6 +102,7 @@ def rows_of(job: Any, top: int, height: int) -> None:
             continue
         for j in range(0, width, LINE):
             prefetch(ahead + j, zeros(LINE))
+            prefetch(out + (job.out_row + j), zeros(LINE))
             count = min(LINE, width - j)
             store_first(out + j, count, load_first(x + j, count, zeros(LINE)))
 
