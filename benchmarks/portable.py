@@ -3,6 +3,7 @@
 python -m benchmarks.portable
 """
 
+import collections
 import dataclasses
 import itertools
 import statistics
@@ -37,18 +38,21 @@ def compare(title: str, dataset: data.Dataset, first: Config, second: Config) ->
 
 
 def outside_the_layers(dataset: data.Dataset) -> float:
-    """The share of an epoch's steps. The clock's own time counts as outside."""
-    within = []
+    """The share of an epoch's steps. Each run of jobs is timed, and the timing is left out."""
+    spent: dict[str, float] = collections.defaultdict(float)
+
+    def kind(job: list[int]) -> str:
+        return "layers" if job[0] <= jobs.COLUMN_MASKS else "other jobs"
 
     def player(kernels: Any, recording: Any) -> Callable[[int], None]:
-        runs = itertools.groupby(recording.calls, lambda job: job[0] <= jobs.COLUMN_MASKS)
-        parts = [(of_layers, np.array(list(run))) for of_layers, run in runs]
+        runs = itertools.groupby(recording.calls, kind)
+        parts = [(name, partial(team.alone, np.array(list(run)))) for name, run in runs]
 
         def play(times: int) -> None:
-            for of_layers, calls in parts * times:
-                began = time.perf_counter()
-                team.alone(calls)
-                within.append(of_layers * (time.perf_counter() - began))
+            began = time.perf_counter()
+            for name, part in parts * times:
+                spent[name] += seconds(part)
+            spent["between replays"] -= time.perf_counter() - began
 
         return play
 
@@ -56,9 +60,10 @@ def outside_the_layers(dataset: data.Dataset) -> float:
         steps(training := Training(PORTABLE, dataset), 600)
     shares = []
     for _ in range(3):
-        within.clear()
+        spent.clear()
         whole = seconds(partial(steps, training, 600))
-        shares.append(1 - sum(within) / whole)
+        spent["between replays"] += whole
+        shares.append(1 - spent["layers"] / sum(spent.values()))
     return statistics.median(shares)
 
 

@@ -10,6 +10,7 @@ import hashlib
 import json
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -58,6 +59,7 @@ def bits(settings):
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("error", "Steps are not replayed")  # the tape would hide a fault
     engine, digits, *more = sys.argv[1:]
     common = {"data": digits, "hidden": 17, "latent": 4, "epochs": 2, "device": "cpu", "threads": 1}
     where = {"engine": engine} | {k: json.loads(v) for k, v in (each.split("=") for each in more)}
