@@ -114,7 +114,8 @@ def jax_jit(config: Config, dataset: Dataset, scans: bool) -> Steps:
         players[:] = jax_model.train_step(*players, *next(batches), hyper)[:2]
 
     def scanned(both: Any, batch: Any) -> Any:
-        main, adversary, turns = jax_model.step(*both, *batch, hyper)
+        (main, adversary), (x, s, noise) = both, batch
+        main, adversary, turns = jax_model.step(main, adversary, x, s, noise, hyper)
         return [main, adversary], turns["main"]["loss"]
 
     scan = jax.jit(lambda both, stack: jax.lax.scan(scanned, both, stack), donate_argnums=0)

@@ -27,7 +27,7 @@ class PortableKernels:
     engine = "portable"
     Formula: ClassVar[type[Formula]]
 
-    def result(self, formula: Formula) -> Any:
+    def result(self, formula: Any) -> Any:
         return formula
 
     def count_step(self, count: Array, alpha: float, beta1: float, beta2: float) -> Array:

@@ -99,7 +99,8 @@ def _sum(x: np.ndarray, axis: int, out: np.ndarray) -> None:
 class CpuFormula(Formula):
     """Each operation is a job of its own, since its small result stays in the cache."""
 
-    module, empty = np, staticmethod(jobs.empty)
+    module = np
+    empty = staticmethod(jobs.empty)
 
     @staticmethod
     def address(array: np.ndarray) -> int:
@@ -144,7 +145,7 @@ class _State:
         if self.outputs <= PANEL - LINE or x.strides[1] != 4:
             return False
         if not RECORDING.get():
-            self._sparse = 3 * np.count_nonzero(x[:4]) < x[:4].size
+            self._sparse = bool(3 * np.count_nonzero(x[:4]) < x[:4].size)
         return self._sparse
 
 
@@ -250,8 +251,8 @@ class CpuKernels(PortableKernels):
         masks = _masks(jobs.COLUMN_MASKS, x) if state.skips_zeros(x) else {}
         kind = jobs.SPARSE_LEARN if masks else jobs.LEARN
         first = _by_panels(kind, state.inputs + 1, state.outputs, len(x))
-        adam: Any = {"size": np.asarray(step[0], "f4"), "rates": np.array(step[1:], "f4")}
-        job = Job(*first, *steps(x), *steps(y), depth=len(x), **state.fields, **masks, **adam)
+        adam = {"size": np.asarray(step[0], "f4"), "rates": np.array(step[1:], "f4")}
+        job = Job(*first, *steps(x), *steps(y), depth=len(x), **state.fields | masks | adam)
         self._product(job)
         if RECORDING.get():
             self._learning[state] = job  # no other job may take its arrays
