@@ -5,7 +5,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -99,7 +99,7 @@ def _sum(x: np.ndarray, axis: int, out: np.ndarray) -> None:
 class CpuFormula(Formula):
     """Each operation is a job of its own, since its small result stays in the cache."""
 
-    module = np
+    module: ClassVar[Any] = np
     empty = staticmethod(jobs.empty)
 
     @staticmethod
