@@ -32,6 +32,7 @@ template <class A, class B, class C = std::common_type_t<A, B>> inline C min(A a
     if constexpr (std::is_floating_point_v<C>) return fmin((C)a, (C)b);
     else return a < b ? a : b;
 }
+template <class T> inline T rsqrt(T x) { return 1 / sqrt(x); }
 template <class T> inline T atomicAdd(T *sum, T value) { return std::exchange(*sum, *sum + value); }
 
 // CuPy's headers name these types in every kernel; we compute with neither.
@@ -39,6 +40,7 @@ template <class T> struct complex {
     T real() const;
     T imag() const;
 };
+template <class T> T norm(const complex<T> &) { __builtin_trap(); }
 namespace thrust { using ::complex; }
 struct float16 {
     float16(float = 0);

@@ -218,10 +218,19 @@ _replace(
 
 # Only now, since Cython copies the capsules at import.
 from cupy.cuda import Stream, compiler  # noqa: E402
-from cupy_backends.cuda.libs import cublas  # noqa: E402
+from cupy_backends.cuda.libs import cublas, curand  # noqa: E402
 
 cublas.create, cublas.destroy, cublas.gemmEx = _handle, _nothing, _gemm
 cublas.getVersion = _gives(130000)
+
+
+def _draw(*_):
+    raise NotImplementedError("the emulator's cuRAND can be seeded, but draws nothing")
+
+
+curand.createGenerator, curand.destroyGenerator = _handle, _nothing
+curand.setPseudoRandomGeneratorSeed = curand.setGeneratorOffset = curand.setStream = _nothing
+vars(curand).update({name: _draw for name in dir(curand) if name.startswith("generate")})
 
 
 def _checked_end(stream, end=Stream.end_capture):
