@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from chainer_acvae.engines.kernels.numpy_exp import exp_of_ties
 from tests.released.test_bits import published_kernels  # noqa: F401
+from tests.test_verify import exp_ties
 
 ROOT = Path(__file__).parents[1]
 PLATFORMS = {"WINDOWS": "Windows AMD64", "GLIBC": "Linux x86_64 glibc 2.41"}
@@ -42,6 +44,15 @@ def test_the_shipped_model_verifies(there, system):
     printed = there("verify", "pretrained", "--epochs=3")
     assert f"is {PLATFORMS[system]}" in printed  # in the process that trains, too
     assert "Result: identical weights" in printed and "in 3 of 100" in printed
+
+
+@pytest.mark.usefixtures("published_kernels", "there")
+def test_we_know_how_that_system_rounds_exp(system):
+    x = exp_ties()
+    code = "import numpy as n; print(n.exp(n.frombuffer(bytes.fromhex(input()), 'f4')).data.hex())"
+    command = [os.environ[f"ACVAE_PYTHON_{system}"], "-c", code]
+    theirs = subprocess.run(command, input=x.data.hex(), capture_output=True, text=True).stdout
+    assert theirs.strip() == exp_of_ties(x, fused=system == "WINDOWS").data.hex()
 
 
 def test_the_shipped_portable_run_verifies_to_the_last_digit(there):

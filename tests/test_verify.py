@@ -8,9 +8,11 @@ import sys
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pytest
 
 from chainer_acvae import cli
+from chainer_acvae.engines.kernels import numpy_exp
 from chainer_acvae.training import cpu_kernels, environment
 from tests.released.test_bits import published_kernels  # noqa: F401
 
@@ -170,3 +172,28 @@ def test_other_threads_are_no_change_to_a_portable_run(acvae, small, tmp_path):
         "train", "--resume", "--threads=2", "--epochs=2", "--out", tmp_path
     )
     assert "identical weights and metrics in 2 of 2" in acvae("verify", tmp_path)
+
+
+def exp_ties():
+    """Every float32 within 40 places of an odd multiple of ½ ln 2 that counts as a tie."""
+    near = np.float32((np.arange(-126, 126) + 0.5) * np.log(2)).view("i4")
+    x = (near[:, None] + np.arange(-40, 41, dtype="i4")).view("f4")
+    return x[numpy_exp.is_tie(x)]
+
+
+@pytest.mark.usefixtures("published_kernels")
+def test_exp_is_rounded_as_on_the_runs_system():
+    x = exp_ties()
+    assert len(x) > 200 and np.array_equal(numpy_exp.exp_of_ties(x, fused=False), np.exp(x))
+    linux = {"simd": "X86_V3", "device": "cpu", "platform": "Linux x86_64 glibc 2.36"}
+    windows, x = linux | {"platform": "Windows AMD64 "}, np.float32([-3.8123095, 1])
+
+    def places_off():
+        return (numpy_exp.exp(x).view("i4") - np.exp(x).view("i4")).tolist()
+
+    with numpy_exp.as_recorded(windows, linux):
+        assert places_off() == [-2, 0]  # as NumPy on Windows was seen to give
+    assert places_off() == [0, 0]
+    for recorded in linux, windows | {"arithmetic": "portable"}, windows | {"simd": ""}, {}:
+        with numpy_exp.as_recorded(recorded, linux):
+            assert places_off() == [0, 0]

@@ -1,6 +1,5 @@
 """Fits any of the maps to a model's codes of some rows, and makes the aligned model."""
 
-
 import numpy as np
 
 from chainer_acvae.aligning.flow import flow_steps
@@ -17,7 +16,6 @@ from chainer_acvae.nn.losses import nll
 
 MOST_MATRIX_CELLS = 2**24
 HEAD_STEPS, HEAD_BATCH, HEAD_RATE = 1_000, 256, 0.01
-
 
 
 def held_rows(model: Model, rows: Split, seed: int) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from chainer_acvae import data
 from chainer_acvae.core import AcvaeError, Config
+from chainer_acvae.engines.kernels import numpy_exp
 from chainer_acvae.nn import weights_sha256
 from chainer_acvae.training import environment
 from chainer_acvae.training.folder import Manifest
@@ -73,7 +74,11 @@ def verify(recorded: Recorded, config: Config, observer: Observer) -> Verdict:
     if changes := _environment_changes(recorded.manifest, training):
         observer.note("\n  ".join(["Changes in the environment:", *changes]))
     observer.begin(training, recorded.name)
-    training.run(observer, compare, until=lambda: differences)
+    now = environment.describe(config)
+    with numpy_exp.as_recorded(recorded.manifest.environment, now) as differs:
+        if differs:
+            observer.note("NumPy's exp differs here. The fused engine rounds it as the run did.")
+        training.run(observer, compare, until=lambda: differences)
     epoch, last, in_model = len(training.history), max(log), []
     if stored and epoch == last:
         in_model = _weight_differences(stored, training.method.networks.weights())

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from chainer_acvae.engines.kernels import numpy_exp
 from chainer_acvae.engines.kernels.compiled import loop
 
 
@@ -41,7 +42,7 @@ def tanh_backward(y: np.ndarray, gradient: np.ndarray) -> None:
 
 
 def sigmoid_error(x: np.ndarray, logits: np.ndarray, scale: np.floating) -> np.ndarray:
-    gradient = np.exp(logits)  # NumPy's own, since no other exp has its bits
+    gradient = numpy_exp.exp(logits)  # NumPy's own, since no other exp has its bits
     _finish_sigmoid_error(np.ascontiguousarray(x), gradient, scale)
     return gradient
 

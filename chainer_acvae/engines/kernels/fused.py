@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from chainer_acvae.core import Array, chainer
+from chainer_acvae.engines.kernels import numpy_exp
 
 
 class FusedKernels:
@@ -16,7 +17,8 @@ class FusedKernels:
 
     def __init__(self, xp: Any, compiled: bool = True) -> None:
         """Compiled loops give the same bits as whole arrays, with fewer passes over memory."""
-        self.xp, self.exp, self.log, self.matmul = xp, xp.exp, xp.log, xp.matmul
+        self.xp, self.log, self.matmul = xp, xp.log, xp.matmul
+        self.exp = numpy_exp.exp if xp is np else xp.exp
         self.sum = np.add.reduce if xp is np else xp.sum  # np.sum, without its wrapper
         self._compiled, self._numba = compiled, compiled and xp is np
 
