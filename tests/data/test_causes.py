@@ -53,6 +53,7 @@ def test_a_limit_with_a_decimal_comma_is_one_marker(people, load):
         ("Rs. {:,}", "currency sign"),
         ("{:,}", "has a thousands separator"),
         ("({:,})", "has a thousands separator"),
+        ("({}.50)", "brackets, perhaps for a minus sign"),
         ("{}%", "per cent sign"),
     ],
 )

@@ -149,6 +149,31 @@ def test_what_cannot_be_joined_says_why(features, sheet, genes, join, load, tmp_
             datasets.load(Config(data=data, samples="sheet.csv"))
 
 
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("P.{}", "P-{}"), ("p{}", "P{}"), ("X{}", "{}"), ("{:04}", "{}")]
+)
+def test_identifiers_that_are_spelt_otherwise_are_shown_in_a_pair(
+    features, sheet, join, ours, theirs
+):
+    features, sheet = numbered(features), numbered(sheet)
+    pair = f"differently, as '{ours.format(1)}' and '{theirs.format(1)}'"
+    with pytest.raises(AcvaeError, match=pair):
+        join(
+            features.assign(id=features.id.map(ours.format)),
+            described=sheet.assign(id=sheet.id.map(theirs.format)),
+        )
+
+
+def test_the_advice_on_a_geo_series_matrix_works(genes, join, is_clean):
+    table = genes.rename_axis("ID_REF").to_csv(sep="\t", quoting=csv.QUOTE_NONNUMERIC)
+    titles = "\t".join(["!Sample_title", *genes])
+    text = f"!Series_title\tA\n\n{titles}\n!series_matrix_table_begin\n{table}"
+    with pytest.raises(AcvaeError, match="GEO series matrix: .* without the lines that begin"):
+        join(text + "!series_matrix_table_end\n", samples_in_columns=True)
+    rest = "".join(line for line in text.splitlines(True) if not line.startswith("!"))
+    assert is_clean(join(rest, samples_in_columns=True))
+
+
 @pytest.fixture
 def study(acvae, genes, sheet, saved, small, tmp_path):
     matrix, described, run = saved(genes.to_csv()), saved(sheet, "sheet.csv"), tmp_path / "a" / "r"

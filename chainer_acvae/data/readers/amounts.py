@@ -16,6 +16,7 @@ AMOUNT = re.compile(
     r"(?P<unit>(?!(st|nd|rd|th)$)([^\d\s.,:/_+)\-–]|/(?=\D))\S{0,14}(\s[^\d\s]{1,6})?)?\)?"
 )
 THOUSANDS = re.compile(r"[-+]?\d{1,3}([.,'’\s]\d{3})+([.,]\d+)?")
+IN_BRACKETS = re.compile(r"\(\d+(\.\d+|,\d\d?)?\)")
 LIMIT_WITH_COMMA = re.compile(r"([<>≤≥]=?\s?\d+,\d+)(?=\s*(?:,|$))")
 
 
@@ -27,6 +28,8 @@ def cause(text: str) -> str | None:
         return "a currency sign"
     if found["unit"] == "%":
         return "a per cent sign"
+    if IN_BRACKETS.fullmatch(text):
+        return "brackets, perhaps for a minus sign"
     return "a thousands separator" if THOUSANDS.fullmatch(text.strip("()")) else None
 
 

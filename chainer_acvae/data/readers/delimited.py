@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chainer_acvae.core import AcvaeError, Config, items
+from chainer_acvae.core import AcvaeError, Config, flag, items
 from chainer_acvae.data.readers.cells import AMBIGUOUS
 from chainer_acvae.data.readers.header import Header, find_header, without_units
 from chainer_acvae.data.readers.table import ROW, Table, column_names, two_columns
@@ -23,6 +23,11 @@ QUOTED_AND_SPACED = re.compile(r'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]')  # a header 
 
 def open_delimited(text: Text, reading: Config) -> Table:
     path, sample = text.path, text.sample()
+    if sample.startswith("!Series_"):
+        raise AcvaeError(
+            f"{path} is a GEO series matrix: save it without the lines that begin with '!', and "
+            f"give {flag('samples_in_columns', True)}, with a sample sheet as {flag('samples')}"
+        )
     separator, lines = _split(sample, SEPARATORS if text.content is None else ",")
     if not lines:
         raise AcvaeError(f"{path} is empty")

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from chainer_acvae.data.readers.cells import Cells
 from chainer_acvae.data.readers.table import ROW, UNNAMED, Table
 
 IDENTIFYING = re.compile(r"(?i)id$|sample|subject|name$|barcode|^__index")
+SPELLING = re.compile(r"[\W_]|^X(?=\d)|(?<!\d)0+(?=\d)")  # R puts an X before a digit
 MOST_CANDIDATES = 12
 AT_EACH_END = 12  # of the columns: text there may be identifiers, under any name
 
@@ -123,6 +124,12 @@ def _keys(table: Table, sheet: Table, described: dict[str, Cells]) -> tuple[str,
             f"the samples of {sheet.name} seem to be in columns of {table.name}: "
             f"give {flag('samples_in_columns', True)}"
         )
+    if alike := _spelt_otherwise(distinct.values(), theirs.values()):
+        raise AcvaeError(
+            f"{table.name} and the sheet {sheet.name} spell their identifiers differently, as "
+            f"{quoted(alike[0])} and {quoted(alike[1])}: make them the same. Spreadsheets drop "
+            "leading zeros, and R changes names unless it is given check.names=FALSE"
+        )
     mine = cells_of[next(iter(ours), likely[0])]
     other = described[next(iter(theirs), sheet.columns[0])]
     raise AcvaeError(
@@ -131,6 +138,23 @@ def _keys(table: Table, sheet: Table, described: dict[str, Cells]) -> tuple[str,
         f"{quoted(other.column)} begins {listed(other.labels(3)[1])}. Name the samples alike in "
         "both files, as rows are never paired by position"
     )
+
+
+def _spelt_otherwise(
+    ours: Iterable[set[str]], theirs: Iterable[set[str]]
+) -> tuple[str, str] | None:
+    """One name in both spellings, if most of two columns differ in no more than that."""
+
+    def by_core(names: set[str]) -> dict[str, str]:
+        return {SPELLING.sub("", name).casefold(): name for name in sorted(names)}
+
+    for mine, other in itertools.product(map(by_core, ours), map(by_core, theirs)):
+        alike = [
+            (name, other[core]) for core, name in mine.items() if other.get(core, name) != name
+        ]
+        if 2 * len(alike) > len(mine):
+            return alike[0]
+    return None
 
 
 def _one_row_each(known: np.ndarray, described: dict[str, Cells], source: str) -> np.ndarray:
