@@ -107,6 +107,13 @@ def test_a_transposed_table_may_hold_its_own_labels(people, load, is_clean):
         load(table, ignore=())
 
 
+def test_a_row_of_totals_is_pointed_out(genes, join):
+    totalled = pd.concat([genes, genes.sum().to_frame("Total").T])
+    for table, expected in (genes, False), (totalled, True):
+        notes = join(table.to_csv(), samples_in_columns=True).notes
+        assert any("'Total' is read as a feature" in note for note in notes) == expected
+
+
 def test_rows_without_a_partner_are_named(people, features, sheet, join, is_clean):
     found = join(features.drop(index=[4, 5]), described=sheet.drop(index=9))
     assert is_clean(found, people.drop(index=[4, 5, 9]))

@@ -8,12 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chainer_acvae.core import AcvaeError, counted, flag, listed, quoted, refusing
+from chainer_acvae.core import AcvaeError, counted, flag, listed, quoted, refusing, warning
 from chainer_acvae.data.limits import MAX_COLUMNS, check_size
 from chainer_acvae.data.readers.table import Table, column_names, numbered
 
 OF_FEATURES = re.compile(r"(?i)gene|feature|probe|protein|metabol|transcript|id_ref|symbol")
 OF_SAMPLES = re.compile(r"(?i)sample|subject|patient|participant|cell|barcode|^id$")
+TOTAL = re.compile(r"(?i)((grand )?totals?|sum):?")
 
 
 def transposed(table: Table) -> Table:
@@ -55,12 +56,18 @@ def transposed(table: Table) -> Table:
         f"Read {table.name} as {counted(len(samples), 'sample')} in columns; their names are the "
         f"column {quoted(identifier)}." + f" Left out the text in {listed(about)}." * bool(about)
     )
+    totals = [
+        warning(
+            f"the row {quoted(name)} is read as a feature. If it adds up the others, delete it."
+        )
+        for name in filter(TOTAL.fullmatch, features)
+    ]
     return Table(
         f"{table.name} (transposed)",
         (identifier, *features),
         read,
         table.decimal,
-        notes=(*table.notes, note),
+        notes=(*table.notes, note, *totals),
         annotations=frozenset([identifier]),
     )
 
