@@ -11,6 +11,7 @@ from chainer_acvae.training.loop import Diverged, Training
 from chainer_acvae.transformer.base import Encoder, Loader
 from chainer_acvae.tuning import STEPS
 from chainer_acvae.tuning.limit import Limit
+from chainer_acvae.tuning.plan import on_fastest_engine
 from chainer_acvae.tuning.search import Search
 from chainer_acvae.tuning.trial import Candidate, run_trial
 
@@ -43,7 +44,8 @@ class TunedEncoder(Encoder):
         if self.mean:
             raise AcvaeError("max_leak holds for sampled codes, and mean=True would leak far more")
         blind = not in_x if self.blind is None else self.blind
-        search = Search(Config(**settings, cond="partial", threads=1), load, self.steps, blind)
+        config = on_fastest_engine(Config(**settings, cond="partial", threads=1))
+        search = Search(config, load, self.steps, blind)
         models, candidates, whole = {}, list[Candidate](), search.whole
         told = search.notes or [BLIND] * (blind and self.blind is None)
         for trial, maps in search.trials.items():

@@ -8,6 +8,7 @@ from chainer_acvae import methods
 from chainer_acvae.aligning.choice import equalising_maps
 from chainer_acvae.core import WEIGHTS, Config
 from chainer_acvae.data import Dataset
+from chainer_acvae.engines.kernels.portable import keeps_denormals
 
 SHARED = {"hidden": 64, "layers": 2, "batch_size": 128, "learning_rate": 0.003}
 SEARCHED = ("method", "cond", *WEIGHTS, "k", "epochs", "latent", *SHARED)
@@ -51,6 +52,12 @@ def trials(given: Config, dataset: Dataset, steps: int, blind: bool) -> list[Con
     if not perceptrons:
         steps, fixed["layers"] = math.ceil(STOCK_STEPS * steps), 1
     return [methods.configure(**fixed | each, epochs=epochs_for(steps, rows)) for each in options]
+
+
+def on_fastest_engine(config: Config) -> Config:
+    """Portable replays its steps, which for these small networks is several times as fast."""
+    serves = config.network == "mlp" and config.dtype == "float32" and keeps_denormals()
+    return config.replace(engine="portable") if serves else config
 
 
 def maps(trial: Config, dataset: Dataset, blind: bool) -> tuple[str, ...]:
