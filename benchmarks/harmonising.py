@@ -17,11 +17,12 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 
 import chainer_acvae
-from benchmarks.hiding import LIMITS, TABLES, audited, combat
+from benchmarks.hiding import TABLES, audited, combat
 from chainer_acvae import data
 from chainer_acvae.auditing.rows import Pair
 from chainer_acvae.core import Config
 
+METHODS = ("input", "ComBat", "transfer")
 TRAINED: dict[str, Any] = {"method": "invariant", "lambda_": 0.1, "threads": 1, "device": "cpu"}
 
 
@@ -35,13 +36,11 @@ def fidelity(before: np.ndarray, after: np.ndarray, groups: np.ndarray) -> dict[
     return {name: round(float(value), 3) for name, value in found.items()}
 
 
-def model_of(folder: Path, how: str, limit: float, settings: dict[str, Any]) -> chainer_acvae.Model:
+def model_of(folder: Path, settings: dict[str, Any]) -> chainer_acvae.Model:
     if (folder / "model.h5").exists():
         return chainer_acvae.load(folder)
     settings = settings | {"ignore": [*settings.get("ignore", ()), settings["target"]]}
     del settings["target"]
-    if how == "tune":
-        return chainer_acvae.tune(folder, max_leak=limit, workers=1, **settings)
     return chainer_acvae.train(folder, **TRAINED, **settings)
 
 
@@ -56,7 +55,7 @@ def results(name: str, how: str, seed: int, out: Path, real: Path) -> Iterator[t
     elif how == "ComBat":
         outputs[how] = combat(x, Pair(*(schema.layouts.s.expand(rows.s) for rows in splits)))
     else:
-        model = model_of(out / f"{name}-{how}-{seed}", how, LIMITS[name], settings)
+        model = model_of(out / f"{name}-{seed}", settings)
         to = schema.nuisance.categories[int(schema.nuisance.fill)]  # the commonest
         for form, shift in (how, False), (f"{how} --shift", True):
             moved = (model.transfer(pd.read_csv(f), to=to, shift=shift, seed=seed) for f in files)
@@ -75,7 +74,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--real", type=Path, default=Path())
     parser.add_argument("--data", nargs="+", default=["vowel", "cells"])
-    parser.add_argument("--methods", nargs="+", default=["input", "ComBat", "train", "tune"])
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     given = parser.parse_args()
     warnings.filterwarnings("ignore", "Warning: the output")
