@@ -107,6 +107,13 @@ def test_a_transposed_table_may_hold_its_own_labels(people, load, is_clean):
         load(table, ignore=())
 
 
+def test_a_row_of_totals_is_pointed_out(genes, join):
+    totalled = pd.concat([genes, genes.sum().to_frame("Total").T])
+    for table, expected in (genes, False), (totalled, True):
+        notes = join(table.to_csv(), samples_in_columns=True).notes
+        assert any("'Total' is read as a feature" in note for note in notes) == expected
+
+
 def test_rows_without_a_partner_are_named(people, features, sheet, join, is_clean):
     found = join(features.drop(index=[4, 5]), described=sheet.drop(index=9))
     assert is_clean(found, people.drop(index=[4, 5, 9]))
@@ -147,6 +154,31 @@ def test_what_cannot_be_joined_says_why(features, sheet, genes, join, load, tmp_
     for data in ("adult", tmp_path / "a.npz"):
         with pytest.raises(AcvaeError, match="--samples is for"):
             datasets.load(Config(data=data, samples="sheet.csv"))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("P.{}", "P-{}"), ("p{}", "P{}"), ("X{}", "{}"), ("{:04}", "{}")]
+)
+def test_identifiers_that_are_spelt_otherwise_are_shown_in_a_pair(
+    features, sheet, join, ours, theirs
+):
+    features, sheet = numbered(features), numbered(sheet)
+    pair = f"differently, as '{ours.format(1)}' and '{theirs.format(1)}'"
+    with pytest.raises(AcvaeError, match=pair):
+        join(
+            features.assign(id=features.id.map(ours.format)),
+            described=sheet.assign(id=sheet.id.map(theirs.format)),
+        )
+
+
+def test_the_advice_on_a_geo_series_matrix_works(genes, join, is_clean):
+    table = genes.rename_axis("ID_REF").to_csv(sep="\t", quoting=csv.QUOTE_NONNUMERIC)
+    titles = "\t".join(["!Sample_title", *genes])
+    text = f"!Series_title\tA\n\n{titles}\n!series_matrix_table_begin\n{table}"
+    with pytest.raises(AcvaeError, match="GEO series matrix: .* without the lines that begin"):
+        join(text + "!series_matrix_table_end\n", samples_in_columns=True)
+    rest = "".join(line for line in text.splitlines(True) if not line.startswith("!"))
+    assert is_clean(join(rest, samples_in_columns=True))
 
 
 @pytest.fixture
