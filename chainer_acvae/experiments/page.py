@@ -38,7 +38,8 @@ Only full-length runs at the presets count. The manual's `findings.md` looks int
 {wang}
 
 **Figure 2.** What censoring costs. Up is a better model, and left is a smaller leak to the
-co-trained adversary. Each pair of curves starts at its baseline, in black.
+co-trained adversary. Each conditioning has a curve for λ and one for γ. Both start at its uncensored
+run, in black.
 
 ![Wang et al., Figure 2](wang-2.png)
 
@@ -61,18 +62,19 @@ The adversary here is the paper's: three hidden layers, trained afterwards on ab
 
 {moyer}
 
-### German, with sex as the protected class
+### German, with sex as the nuisance
 
 The paper says that it protects age, as the runs above do, but the majority share in its table,
 0.725, is that of sex. These runs protect sex, with the same presets and the same rule. They were
-planned after two German cells had failed, so they are not counted among the checks.
+planned after two German checks had failed, so they are not counted among the checks.
 
 {by_sex}
 
 ### The strict audit
 
-The same runs again. An AUC of 0.5 is guessing. `xie` has a deterministic encoder, so its codes are
-its means.
+The same models, under our own adversaries, which we call strict. An AUC of 0.5 is guessing. `xie`
+has a deterministic encoder, so its codes are its means. German's raw features give sex away, as it
+is part of the column `personal-status`.
 
 Each strict figure is the best of the adversaries that its row names. **Quick** ones are networks of
 at most 2,500 steps and boosted trees. They can miss much of a leak, so their figures may be too
