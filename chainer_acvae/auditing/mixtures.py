@@ -9,9 +9,9 @@ all that EM needs. So one product of matrices serves every component of every mi
 import numpy as np
 from scipy import optimize, special
 
-from chainer_acvae.auditing.network import loss_and_gradient
 from chainer_acvae.auditing.patient import Trained
 from chainer_acvae.auditing.rows import Task
+from chainer_acvae.engines.perceptron import loss_and_gradient
 
 WIDEST, MOST_GROUPS = 32, 100
 ROWS_PER_COMPONENT = (40, 8)  # in two families of mixtures; a third is a single Gaussian

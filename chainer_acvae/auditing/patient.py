@@ -12,9 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
-from chainer_acvae.auditing.network import loss_and_gradient
 from chainer_acvae.auditing.rows import Task
-from chainer_acvae.engines.perceptron import Perceptron
+from chainer_acvae.engines.perceptron import Perceptron, loss_and_gradient
 from chainer_acvae.engines.soap import Soap
 
 LAYERS, RATE, DECAY = 3, 0.006, 0.25

@@ -38,8 +38,8 @@ Only full-length runs at the presets count. The manual's `findings.md` looks int
 {wang}
 
 **Figure 2.** What censoring costs. Up is a better model, and left is a smaller leak to the
-co-trained adversary. Each conditioning has a curve for λ and one for γ. Both start at its uncensored
-run, in black.
+co-trained adversary. Each conditioning has a curve for λ and one for γ. Both start at its
+uncensored run, in black.
 
 ![Wang et al., Figure 2](wang-2.png)
 

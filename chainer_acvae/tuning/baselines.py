@@ -6,10 +6,10 @@ import numpy as np
 
 from chainer_acvae.auditing.adversaries import TREES, TWO_LAYERS, outputs_of
 from chainer_acvae.auditing.features import raw_features
-from chainer_acvae.auditing.network import loss_and_gradient
 from chainer_acvae.auditing.rows import Labels, Pair, subjects_of
 from chainer_acvae.core import stream
 from chainer_acvae.data import Dataset
+from chainer_acvae.engines.perceptron import loss_and_gradient
 
 RAW, STANDARDISED = "raw features", "standardised per group"
 PREDICTION, QUANTILE = "a plain prediction", "its quantile within each group"
