@@ -19,6 +19,7 @@ from chainer_acvae.training.loop import Record, Training
 from chainer_acvae.tuning.plan import SEARCHED
 
 BLURS = (None, 0.1, 0.2, 0.3, 0.5)  # None is the encoder's own noise
+HEAVY_BLURS = (0.7,)  # for a blind search, which has no map and only noise to hide with
 FEW_BLURS = {"flow": (None, 0.2), "sparing": (None, 0.2), "quantile": (None, 0.1, 0.2)}
 CHECKS = (1 / 27, 1 / 9, 1 / 3, 1)  # the shares of the budget at which training may end
 NEGLIGIBLE = 0.01  # of the validation score: longer training tends to leak less
@@ -66,9 +67,10 @@ def run_trial(
         judge = Judge(dataset, config.seed)
         model = _trained(environment.resolve(config), dataset, judge.balanced)
         aligner = Aligner(model, dataset.train, config.seed)
-        candidates = []
+        candidates, heavy = [], HEAVY_BLURS * (tuple(maps) == ("none",))
         for kind in maps:
-            for blur in (blur for blur in FEW_BLURS.get(kind, BLURS) if blur or model.has_noise):
+            blurs = *FEW_BLURS.get(kind, BLURS), *heavy
+            for blur in (blur for blur in blurs if blur or model.has_noise):
                 rows = aligner.posteriors(aligner.alignment(kind, blur), dataset.test)
                 proven = worst_bound(rows.test, dataset, config.seed)
                 candidates.append(Candidate(model.config, kind, blur, judge(rows), proven))

@@ -15,6 +15,7 @@ from chainer_acvae import AcvaeError, NetworkSpec
 from chainer_acvae.core import F, L, chainer
 from chainer_acvae.experiments import cluster
 from chainer_acvae.experiments.trials import in_this_process
+from tests.networks.conftest import windows
 
 PAGE = Path(__file__).parents[2] / "docs" / "networks.md"
 
@@ -191,7 +192,8 @@ def test_the_manuals_page(acvae, signals, run_onnx, hasty, tmp_path, monkeypatch
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Warning")
 @pytest.mark.parametrize("network", ["conv", encoder(networks)], ids=["conv", "own"])
-def test_tuning(signals, hasty, tmp_path, monkeypatch, network):
+def test_tuning(hasty, tmp_path, tmp_path_factory, monkeypatch, network):
+    np.savez(signals := tmp_path_factory.mktemp("enough") / "windows.npz", **windows(160))
     if network == "conv":  # processes are slow to start, and sweeps have tests of their own
         monkeypatch.setattr(cluster, "local_slots", lambda *_: [in_this_process])
     monkeypatch.setattr("chainer_acvae.aligning.aligner.HEAD_STEPS", 20)
