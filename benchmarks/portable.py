@@ -10,12 +10,14 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 from unittest import mock
 
+import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -27,6 +29,7 @@ from chainer_acvae.training.loop import Training
 
 PORTABLE = CONFIG.replace(engine="portable")
 ROUNDS, STEPS = 30, 60
+TRIPS, FAR = 100_000, 130  # ns; cores that share a cache are nearer
 
 
 def compare(title: str, dataset: data.Dataset, first: Config, second: Config) -> None:
@@ -35,6 +38,35 @@ def compare(title: str, dataset: data.Dataset, first: Config, second: Config) ->
     low, middle, high = np.percentile(np.divide(*np.transpose(times)), [25, 50, 75])
     each = "{:.3f} and {:.3f} ms".format(*1e3 * np.median(times, axis=0))
     print(f"{title}: {middle:.2f} (quartiles {low:.2f} to {high:.2f}; {each})", flush=True)
+
+
+@numba.njit(nogil=True)
+def _take_turns(cell: np.ndarray, first: int) -> None:
+    for turn in range(first, TRIPS, 2):
+        while team._read(cell, 0) != turn:
+            pass
+        team._write(cell, 0, turn + 1)
+
+
+def trip_between_cores() -> float:
+    """Of one cache line, in nanoseconds."""
+    cell = np.zeros(8, np.int64)
+    other = threading.Thread(target=_take_turns, args=(cell, 1))
+    other.start()
+    return seconds(partial(_take_turns, cell, 0)) / TRIPS * 1e9
+
+
+def second_thread(dataset: data.Dataset) -> None:
+    """A virtual machine's host may move its cores apart, and back."""
+    trainings = [Training(PORTABLE.replace(threads=count), dataset) for count in (1, 2)]
+    rounds = [
+        (trip_between_cores(), np.divide(*(step_seconds(each, STEPS) for each in trainings)))
+        for _ in range(2 * ROUNDS + 1)
+    ][1:]
+    for _, alike in itertools.groupby(sorted(rounds), lambda each: each[0] > FAR):
+        trips, gains = np.transpose(list(alike))
+        when = f"in {len(trips)} rounds with the cores {np.median(trips):.0f} ns apart"
+        print(f"one thread's time against two's, {when}: {np.median(gains):.2f}", flush=True)
 
 
 def outside_the_layers(dataset: data.Dataset) -> float:
@@ -69,7 +101,7 @@ def outside_the_layers(dataset: data.Dataset) -> float:
 
 def main() -> None:
     mnist, two = data.load(CONFIG), PORTABLE.replace(threads=2)
-    compare("one thread's time, against two's", mnist, PORTABLE, two)
+    second_thread(mnist)
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
         try:
             compare("beside a busy process, two threads' time against one's", mnist, two, PORTABLE)

@@ -71,10 +71,10 @@ def verify(recorded: Recorded, config: Config, observer: Observer) -> Verdict:
             else:
                 differences[name] = _change(name, before.get(name), value)
 
-    if changes := _environment_changes(recorded.manifest, training):
+    now = environment.describe(config)
+    if changes := _environment_changes(recorded.manifest, now, training):
         observer.note("\n  ".join(["Changes in the environment:", *changes]))
     observer.begin(training, recorded.name)
-    now = environment.describe(config)
     with numpy_exp.as_recorded(recorded.manifest.environment, now) as differs:
         if differs:
             observer.note("NumPy's exp differs here. The fused engine rounds it as the run did.")
@@ -113,8 +113,8 @@ def _weight_differences(stored: dict[str, np.ndarray], again: dict[str, np.ndarr
     return [f"the weights in model.h5 differ by up to {gap:.3g}, in {name}"]
 
 
-def _environment_changes(manifest: Manifest, training: Training) -> list[str]:
-    changes = environment.differences(manifest.environment, environment.describe(training.config))
+def _environment_changes(manifest: Manifest, now: dict[str, Any], training: Training) -> list[str]:
+    changes = environment.differences(manifest.environment, now)
     if any(change.startswith("random_streams") for change in changes):
         changes.append(
             f"the cause of any difference is that NumPy {np.__version__} draws other random "
