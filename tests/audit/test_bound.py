@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from scipy import integrate, stats
+from sklearn.metrics import roc_auc_score
 
-from chainer_acvae.auditing.bound import bound, margin, obstacle
+from chainer_acvae.auditing.bound import _mean_auc, _shares, bound, margin, obstacle
 from chainer_acvae.data import Column
 from chainer_acvae.inference.alignment import Quantiles, Shift, Whitening, with_one
 from chainer_acvae.inference.posteriors import Posteriors
@@ -23,6 +24,24 @@ def test_two_gaussians_give_their_closed_form():
     spread = (1 / 200 + 1 / 400) * (1 + 1 / 30)  # the rows, and thirty draws of each
     assert found.auc - found.estimate == pytest.approx(np.sqrt(np.log(20) / 2 * spread))
     assert found.shuffled < 0.54
+
+
+def test_the_best_adversary_is_bayes_rule_and_its_score_the_mean_auc():
+    rng, groups = np.random.default_rng(0), np.arange(9) % 3
+    rows = rows_of(40 + rng.standard_normal((9, 2)), groups, rng.uniform(0.3, 2, (9, 2)))
+    u = rows.sample(rng)
+    densities = stats.norm.pdf(u[:, None], rows.mean, rows.deviation).prod(axis=2)
+    expected = densities @ np.eye(3)[groups] / densities.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(_shares(u, rows, (groups,))[0], expected, atol=1e-6)
+    auc = roc_auc_score(groups, expected, multi_class="ovr")
+    assert _mean_auc(expected, groups) == pytest.approx(auc)
+
+
+def test_the_least_noise_is_judged_against_the_widest_axis():
+    groups, column = np.arange(4) % 2, Column("s", "categorical", ("0", "1"))
+    for least, refused in (0.009, True), (0.011, False):
+        rows = rows_of(np.outer(groups, [1_000, 1]), groups, np.array([1, least]))
+        assert bool(obstacle(rows, column, groups)) == refused
 
 
 @pytest.mark.parametrize("by_map", [False, True])

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from chainer_acvae import cli
 from chainer_acvae.auditing import features, training, trees, whole
 from chainer_acvae.auditing import model as run
+from chainer_acvae.auditing.bound import bound
 from chainer_acvae.auditing.rows import Pair
 from chainer_acvae.core import storage
 from chainer_acvae.experiments.auditing import FILES, audit_run
@@ -158,3 +159,39 @@ def test_names_stay_text_and_the_majority_is_red(tmp_path):
 def test_tsne_of_constant_codes_and_of_one_column(z):
     points = features.tsne_points(z, seed=0)
     assert points.shape == (10, 2) and np.isfinite(points).all()
+
+
+@pytest.mark.parametrize("quick", [False, True])
+def test_each_kind_of_code_meets_its_own_adversaries_and_the_test_rows_are_described(
+    vib, monkeypatch, quick
+):
+    met = {}
+
+    def attack(adversary, rows, kind, *_):
+        met.setdefault(kind, (rows.codes[kind], []))[1].append(adversary.adversary)
+        found = {"auc": 0.5, "accuracy": 0.5, "p_value": 1}
+        return {"codes": kind, **adversary._asdict(), **found}
+
+    monkeypatch.setattr(whole, "attack", attack)
+    monkeypatch.setattr(whole, "tsne_points", lambda z, seed: z[:, :2].astype(float))
+    model, dataset = open_run(vib)
+    audit, test = run.audit_model(model, dataset, whole.Options(quick=quick)), dataset.test
+    usual = ["mlp"] * 8 + ["wide", "trees", "extra"]
+    assert {kind: names for kind, (_, names) in met.items()} == {
+        "sampled": usual + ["patient", "held_out"] * (not quick),
+        "mean": usual + ["patient"] * (not quick),
+        "raw": ["mlp", "mlp", "trees", "extra"],
+    }
+    for side, rows in enumerate((dataset.train, test)):
+        means, sampled = (met[kind][0][side] for kind in ("mean", "sampled"))
+        np.testing.assert_array_equal(means, model.encoded(rows.x, rows.s)[:, :2])
+        assert (sampled != means).all()
+    assert audit["rows"] == {"fit": 102, "validation": 18, "test": 30}
+    for part, labels in (audit, test.s), (audit["kept"], test.y), (audit["predictor"], test.y):
+        assert part["majority_share"] == pytest.approx(max(labels.mean(), 1 - labels.mean()))
+    assert audit["held_out"] == "test" and not audit["nuisance"]["new_groups"]
+    assert (
+        audit["bound"] == bound(model.posteriors(test.x, test.s), test.s[:, 0], None, 0)._asdict()
+    )
+    assert audit["floor"]["target"] == "label" and audit["tsne"]["c"] == list(test.s[:, 0])
+    np.testing.assert_allclose(audit["tsne"]["points"], met["sampled"][0].test, atol=1e-3)

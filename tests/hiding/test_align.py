@@ -1,5 +1,6 @@
 import json
 import pickle
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -13,13 +14,12 @@ from sklearn.model_selection import cross_val_score
 
 import chainer_acvae
 from chainer_acvae import data
-from chainer_acvae.aligning import choice
+from chainer_acvae.aligning import aligner
 from chainer_acvae.aligning.aligner import Aligner
 from chainer_acvae.aligning.flow import Flow, Size
-from chainer_acvae.auditing.adversaries import PATIENT
-from chainer_acvae.auditing.quick import LeakAndKept
 from chainer_acvae.core import stream
-from chainer_acvae.inference.alignment import Alignment, Coupling
+from chainer_acvae.data import Column, Split
+from chainer_acvae.inference.alignment import Alignment, Coupling, Whitening
 from chainer_acvae.inference.model import copied
 from chainer_acvae.training import saved
 from parity.checking.tolerances import RELATIVE
@@ -120,32 +120,50 @@ def test_the_adversary_learns_again_on_the_aligned_codes(aligned):
     assert saved.evaluate(model, dataset)["mutual_information"] == pytest.approx(0, abs=0.04)
 
 
+def test_the_predictor_learns_again_on_the_aligned_codes(train, make_sites):
+    """The map turns the codes round, so that the old predictor would always be wrong."""
+    model, dataset = saved.open_run(train(make_sites(400)))
+    turned = Alignment((Whitening(np.array([3]), -np.eye(3)[None]),))
+    fresh = make_sites(300, seed=1)
+    assert (copied(model, turned).predict(fresh) == fresh.state).mean() < 0.1
+    again = Aligner(model, dataset.train, 0).aligned_model(turned)
+    assert (again.predict(fresh) == fresh.state).mean() > 0.95
+
+
 @pytest.mark.parametrize(
-    ("quickly", "patiently", "chosen"),
+    ("kind", "steps"),
     [
-        ((0.9, 0.7, 0.55), (0.9, 0.7, 0.55), "flow"),
-        ((0.9, 0.555, 0.55), (0.9, 0.555, 0.55), "linear"),  # within a standard error
-        ((0.9, 0.55, 0.55), (0.9, 0.8, 0.6), "flow"),
-        ((0.9, 0.6, 0.5), (0.9, 0.62, 0.7), "linear"),
+        ("none", []),
+        ("linear", ["Shift", "Whitening"]),
+        ("quantile", ["Shift", "Quantiles"]),
+        ("flow", ["Shift", "Whitening", "SiluCoupling", "SiluCoupling"]),
     ],
 )
-def test_the_choice_is_the_patient_adversarys_on_rows_that_no_map_has_seen(
-    leaky, monkeypatch, quickly, patiently, chosen
+def test_each_map_has_its_steps_and_a_blur_is_kept_even_without_any(
+    leaky, monkeypatch, kind, steps
 ):
-    model, dataset = saved.open_run(leaky[0])
-
-    def judged(self, rows, also):
-        kind = (0, 0, 1, 2)[min(3, len(rows.train.steps))]
-        assert not set(map(bytes, rows.train.mean)) & set(map(bytes, rows.test.mean))
-        assert len(rows.train) + len(rows.test) == len(dataset.train)
-        return LeakAndKept((patiently if PATIENT in also else quickly)[kind], 0.01, 0.9, 0.01)
-
-    monkeypatch.setattr(choice.Judge, "__call__", judged)
-    monkeypatch.setattr(choice, "FLOW_ROWS", 100)
-    monkeypatch.setattr("chainer_acvae.aligning.aligner.HEAD_STEPS", 5)
     layers = Flow(4, 4, Size(2, 2, 0), np.random.default_rng(0)).layers
-    monkeypatch.setattr("chainer_acvae.aligning.aligner.flow_steps", lambda *arguments: layers)
-    assert choice.align(model, dataset.train, "auto", None, 0).kind == chosen
+    monkeypatch.setattr(aligner, "flow_steps", lambda *arguments: layers)
+    monkeypatch.setattr(aligner, "HEAD_STEPS", 5)
+    model, dataset = saved.open_run(leaky[0])
+    fitted = Aligner(model, dataset.train, 0)
+    blurred, sharp = (fitted.aligned_model(fitted.alignment(kind, blur)) for blur in (0.5, None))
+    assert blurred.alignment.kinds() == steps and blurred.alignment.deviation > 0
+    assert (sharp is model) == (kind == "none")
+
+
+def test_the_rows_held_out_leave_one_of_every_group_beside_a_continuous_nuisance():
+    site, age = Column("site", "categorical", tuple(map(str, range(60)))), Column("age", "gaussian")
+    s = np.column_stack([np.r_[np.arange(60), np.zeros(40)], np.arange(100.0)])
+
+    def held(columns, values):
+        model = SimpleNamespace(schema=SimpleNamespace(stored_nuisances=columns))
+        return aligner.held_rows(model, Split(values, values), 0)
+
+    both = held([site, age], s)
+    assert both.sum() == 15 and not s[both, 0].any()
+    ages = s[held([age], s[::-1, 1:])[::-1], 1]  # one from each fifteenth of their range
+    assert list(ages * 15 // 100) == list(range(15))
 
 
 def test_codes_without_fresh_noise_are_warned_of(leaky, aligned):

@@ -63,13 +63,17 @@ def test_the_flows_gradient_is_chainers():
         moved = u[:, layer.moved] * F.exp(F.tanh(raw)) + shift
         u = F.concat([fixed, moved])[:, np.argsort([*layer.fixed, *layer.moved])]
         loss -= F.sum(F.tanh(raw))
-    ((loss + F.sum(u * u) / 2) / 9).backward()
+    (loss := (loss + F.sum(u * u) / 2) / 9).backward()
+    assert layers.loss(z, given) == pytest.approx(loss.item())
     for found, expected in zip(layers.gradients(z, given), variables, strict=True):
         np.testing.assert_allclose(found, expected.grad, rtol=1e-9, atol=1e-11)
 
 
 @pytest.mark.parametrize("room", [0, 0.04])
-def test_the_quantile_map_makes_each_group_normal_but_for_the_room_that_it_is_given(room):
+def test_the_quantile_map_makes_each_group_normal_but_for_the_room_that_it_is_given(
+    room, monkeypatch
+):
+    monkeypatch.setattr(quantiles, "ROWS_AT_ONCE", 1_500)
     rng, groups = np.random.default_rng(7), np.arange(4_000) % 2
     z = np.where(groups, 1 + rng.exponential(size=4_000), rng.choice([-2, 0], 4_000))
     rows = posteriors(z[:, None], groups, 0.2)
@@ -82,6 +86,24 @@ def test_the_quantile_map_makes_each_group_normal_but_for_the_room_that_it_is_gi
         assert not room or found.statistic_location == pytest.approx(stats.norm.ppf(0.7), abs=0.1)
     auc = stats.mannwhitneyu(u[1::2], u[::2]).statistic / 50_000**2
     assert auc == pytest.approx(0.5 + room, abs=0.005)
+
+
+def test_the_quantile_map_reaches_the_tails_of_the_noise_and_serves_a_group_with_no_row():
+    rng = np.random.default_rng(8)
+    rows = Posteriors(np.zeros((50, 1)), np.full((50, 1), 30.0), with_one(np.eye(2)[[0] * 50]))
+    steps = quantiles.quantile_steps(rows, np.arange(50) < 9, Layout.of(categorical=(2,)), 0, None)
+    z = 30 * rng.uniform(-2.5, 2.5, (40, 1))
+    for group in np.eye(2):
+        np.testing.assert_allclose(Alignment(steps).forward(z, [group] * 40)[0], z / 30, atol=0.02)
+
+
+def test_a_room_wider_than_the_groups_gap_leaves_that_gap_as_it_is():
+    rng, groups = np.random.default_rng(9), np.arange(4_000) % 2
+    rows = posteriors((0.5 * groups + rng.standard_normal(4_000))[:, None], groups)
+    held, layout = np.arange(4_000) < 500, Layout.of(categorical=(2,))
+    u = rows.then(*quantiles.quantile_steps(rows, held, layout, 0.4, None)).sample(rng)[:, 0]
+    below = [(u[group::2] < 0).mean() for group in (0, 1)]
+    assert below == pytest.approx(stats.norm.cdf([0.25, -0.25]), abs=0.02)
 
 
 def test_the_linear_map_finds_each_groups_mean_and_symmetric_root():
@@ -121,6 +143,21 @@ def test_the_sparing_map_takes_the_sites_effect_and_leaves_the_targets():
     np.testing.assert_allclose(shift.means[:3] - shift.means[0], effects - effects[0], atol=0.03)
 
 
+def test_the_sparing_map_whitens_the_codes_with_their_noise():
+    rng, site = np.random.default_rng(5), np.arange(20_000) % 2
+    z = rng.standard_normal((len(site), 2)) @ [[2, 1], [0, 0.5]] + 3 * site[:, None]
+    rows, target = posteriors(z, site, 0.7), rng.standard_normal((len(site), 1))
+    u = rows.then(*linear.sparing_steps(rows, np.arange(len(site)) < 999, target)).sample(rng)
+    np.testing.assert_allclose(u.T @ u / len(u), np.eye(2), atol=0.03)
+
+
+def test_a_small_groups_mean_is_drawn_toward_the_others_and_not_toward_zero():
+    rng, groups = np.random.default_rng(3), np.arange(200) % 50
+    rows = posteriors(100 + rng.standard_normal((200, 6)), groups)
+    means = rows.given @ linear.regression_shift(rows, np.arange(200) < 50).means
+    assert np.square(means - 100).mean() < 0.05  # each group's own would be off by a quarter
+
+
 @pytest.mark.slow
 def test_the_flow_matches_groups_whose_first_two_moments_agree_already():
     rng = np.random.default_rng(6)
@@ -155,3 +192,34 @@ def test_a_flow_keeps_the_mean_of_weights_that_jitter(monkeypatch):
     steps = flow.flow_steps(rows, np.arange(400) < 100, rng)
     moved = through(steps, rows.mean, rows.given)[0] - rows.mean
     np.testing.assert_allclose(moved.sum(axis=1), -2, atol=1e-5)
+
+
+def test_a_flow_learns_from_the_rows_not_held_by_bounded_gradients_at_a_falling_rate(monkeypatch):
+    steps, seen, gradients = [], [], flow.Flow.gradients
+
+    class Watching:
+        def __init__(self, matrices, decay):
+            pass
+
+        def update(self, gradients, rate):
+            steps.append((np.linalg.norm(np.concatenate(gradients, None)), rate))
+
+    monkeypatch.setattr(flow, "Soap", Watching)
+    monkeypatch.setattr(flow, "size_for", lambda *shape: flow.Size(2, 4, 40, rate=0.01))
+    monkeypatch.setattr(flow.Flow, "gradients", lambda *a: seen.append(a[1]) or gradients(*a))
+    held = np.arange(400) < 100
+    rows = posteriors(np.where(held[:, None], -9.0, [9, 9]), np.arange(400) % 2)
+    assert flow.flow_steps(rows, held, np.random.default_rng(0)) == []  # nothing was gained
+    norms, rates = np.transpose(steps)
+    assert np.min(seen) > 0 and norms == pytest.approx(10, rel=1e-5)
+    assert rates == pytest.approx(np.linspace(0.01, 0, 40, endpoint=False))
+
+
+def test_only_many_rows_of_many_axes_get_the_large_flow():
+    shapes = (54_000, 20), (5_000, 9), (4_999, 20), (54_000, 8)
+    assert [flow.size_for(*shape)[:3] for shape in shapes] == [
+        (15, 112, 7_000),
+        (15, 64, 714),
+        (6, 48, 333),
+        (6, 48, 1_000),
+    ]

@@ -40,6 +40,7 @@ def candidate(leak, kept, bound=None):
     [
         ([(0.52, 0.80), (0.57, 0.90), (0.70, 0.99)], 0, 1),
         ([(0.55, 0.89), (0.595, 0.90)], 0, 0),  # a margin, where it costs no more than chance
+        ([(0.55, 0.89), (0.575, 0.90)], 0, 1),  # which has margin enough
         ([(0.55, 0.70), (0.595, 0.90)], 0, 1),
         ([(0.52, 0.80), (0.57, 0.90)], 0.05, 0),
         ([(0.80, 0.99), (0.65, 0.50)], 0, 1),
@@ -56,11 +57,15 @@ def test_the_choice_keeps_most_within_the_limit(figures, missed, chosen):
         ((0.55, 0.9), (0.9, 0.99), []),
         ((0.55, 0.9), (0.58, 0.95), ["a baseline wins"]),
         ((0.7, 0.9), (0.9, 0.99), ["nothing that was tried meets"]),
-        ((0.55, 0.52), (0.9, 0.99), ["keep little"]),
+        ((0.7, 0.9), (0.58, 0.8), ["nothing that was tried meets", "a baseline wins"]),
+        ((0.55, 0.9), (0.58, 0.8), []),
+        ((0.55, 0.62), (0.9, 0.99), ["keep little"]),
+        ((0.55, 0.63), (0.9, 0.99), []),
     ],
 )
 def test_a_poor_outcome_says_so(ours, baseline, said):
-    outcome = Outcome(0.6, [], candidate(*ours), {"raw": candidate(*baseline).scores}, "x", 0.5)
+    baselines = {"raw": candidate(*baseline).scores, "poor": candidate(0.9, 0.5).scores}
+    outcome = Outcome(0.6, [], candidate(*ours), baselines, "x", 0.5)
     for phrase, warning in zip(said, outcome.warnings(), strict=True):
         assert phrase in warning
 

@@ -1,0 +1,111 @@
+"""The evidence that a name needs, and what a report says beside the names."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import parity
+from parity.checking.diagnosis import same_code
+from parity.checking.naming import Hypotheses, digits
+from parity.checking.simulation import Simulator, simulate
+from parity.checking.tolerances import run
+from parity.checking.uncatalogued import NoiseSquashed
+from parity.mistakes import CATALOGUE, adam, constants
+
+CASE = parity.load_case("wang-full-adversarial-float64")
+GOOD, MISTAKES = run(CASE), {mistake.name(): mistake for mistake in CATALOGUE}
+NAN = np.nan
+
+
+def report_on(*names):
+    return parity.check(CASE, simulate(CASE, tuple(MISTAKES[name] for name in names)))
+
+
+@pytest.mark.parametrize(
+    ("got", "simulated", "right", "expected"),
+    [
+        ([11.001], [11], [10], 3),
+        ([2.01], [2], [1_002], 2.30103),  # of the tensor, where it is smaller than the effect
+        ([0.01], [0], [10], 3),
+        ([1_025], [1_025], [1_024], 12.64284),  # as many as rounding leaves: log₁₀(2⁵² / 1025)
+        ([13], [11], [10], 0),
+        ([10], [10], [10], 0),
+        ([1, NAN], [2, NAN], [1, 1], 5),
+        ([NAN, NAN], [2, NAN], [1, 1], 0),
+        ([NAN, NAN], [NAN, NAN], [1, 1], 0),
+    ],
+)
+def test_the_digits_of_an_effect(got, simulated, right, expected):
+    tensors = (np.array(each, float) for each in (got, simulated, right))
+    assert digits(*tensors) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shared", "mistakes", "named"), [(6, 1, 1), (6, 2, 0), (9, 2, 1), (4, 1, 0)]
+)
+def test_one_mistake_needs_five_digits_and_a_pair_eight(shared, mistakes, named):
+    name = "step1/main/kl"
+    simulated = {name: GOOD[name] + 1}
+    answer = {name: simulated[name] + 10.0**-shared}
+    hypotheses = Hypotheses(Simulator(CASE), answer, name, (), [], [])
+    assert hypotheses.convincing((adam.TorchAdam,) * mistakes, simulated, None) == named
+    spoilt = Hypotheses(Simulator(CASE), GOOD | answer, name, (), [], [])
+    assert not spoilt.convincing((adam.TorchAdam,), simulated, "step1/main/loss")
+
+
+@pytest.mark.parametrize(("tolerances", "named"), [(0.005, True), (0.5, False), (5, True)])
+def test_a_fitted_constant_must_come_as_close_as_a_right_port(tolerances, named):
+    """A tensor that is far off is another mistake's."""
+    name, other = "step1/main/z", "step1/main/kl"
+    simulated = {name: GOOD[name] * 0.5, other: GOOD[other]}
+    answer = simulated | {other: GOOD[other] + tolerances * CASE.tolerances[other]}
+    hypotheses = Hypotheses(Simulator(CASE), answer, name, (), [], [])
+    assert hypotheses.convincing((constants.CensoringWeight.at(2),), simulated, None) == named
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "gap", "same"),
+    [
+        ("step1/main/grad/encoder/l1/W", "step1/adversary/grad/adversary/l1/W", [], True),
+        ("step1/main/m/encoder/l1/W", "step2/adversary/weight/adversary/l1/b", [], True),
+        ("step1/main/grad/encoder/l1/W", "step1/main/m/encoder/l1/W", [], False),
+        ("step1/main/z", "step2/main/z", [], True),
+        ("step1/main/z", "step2/main/kl", [], False),
+        ("step1/main/z", "step1/main/kl", ["unseen"], False),
+        ("step1/main/z", "step2/main/kl", ["unseen"], True),  # the sampling may lie in the gap
+    ],
+)
+def test_a_name_is_withdrawn_only_if_its_own_part_may_differ_again(first, second, gap, same):
+    first, second = (SimpleNamespace(tensor=name, step=name[4]) for name in (first, second))
+    later = SimpleNamespace(difference=second, settle=gap)
+    assert same_code(CASE, first, later) == same
+    assert same_code(SimpleNamespace(settings={"kind": "adam"}), first, later)
+
+
+def test_the_checklist_tells_right_from_different_and_from_not_seen():
+    answer = simulate(CASE, (NoiseSquashed,))
+    answer = {n: a for n, a in answer.items() if not n.endswith("/kl") and n != "step2/main/mean"}
+    stages = {stage.name: stage for stage in parity.check(CASE, answer).stages}
+    said = {name: (stage.status, stage.note) for name, stage in stages.items()}
+    assert said["sampling"] == ("different", "") and said["KL"] == ("not seen", "")
+    assert said["reconstruction"] == ("right", "") and ("right", "in part") in said.values()
+
+
+@pytest.mark.parametrize(("left_out", "asked"), [((-2, -1, 1), (-2, -1)), ((1, 2), (1, 2))])
+def test_an_unknown_difference_asks_for_the_tensors_next_to_it(left_out, asked):
+    order, name = list(CASE.expected), "step1/main/z"
+    gone, wanted = ([order[order.index(name) + n] for n in each] for each in (left_out, asked))
+    answer = {n: a for n, a in simulate(CASE, (NoiseSquashed,)).items() if n not in gone}
+    assert parity.check(CASE, answer).findings[0].settle == wanted
+
+
+def test_a_sum_over_the_batch_is_inconsistent_only_beside_a_mean():
+    alone, both = (
+        [cause.inconsistent for finding in report.findings for cause in finding.causes]
+        for report in (
+            report_on("kl-summed-over-rows"),
+            report_on("kl-summed-over-rows", "nll-summed-over-rows"),
+        )
+    )
+    assert alone == [True] and both and not any(both)
