@@ -122,8 +122,8 @@ def test_the_p_value_of_r2_counts_subjects_and_ignores_the_nuisances_level():
 
 
 def test_a_predictor_is_scored_and_its_parity_gap_is_that_of_the_class_that_differs_most():
-    guesses, groups = np.array([0, 0, 0, 1, 1, 1, 2, 2]), np.arange(8) // 4
+    guesses, groups = np.array([2, 2, 2, 1, 1, 1, 0, 0]), np.arange(8) // 4
     outputs = np.eye(3)[guesses]
-    found = predictor_scores(outputs, np.array([0, 0, 1, 1, 1, 1, 2, 0]), groups, False)
+    found = predictor_scores(outputs, np.array([2, 2, 1, 1, 1, 1, 0, 2]), groups, False)
     assert (found["accuracy"], found["parity_gap"]) == (0.75, 0.75)
-    assert predictor_scores(outputs, np.ones(8), groups, True) == {"parity_gap": 1.0}
+    assert predictor_scores(outputs, np.ones(8), groups, True) == {"parity_gap": 0.5}
