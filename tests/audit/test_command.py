@@ -195,3 +195,12 @@ def test_each_kind_of_code_meets_its_own_adversaries_and_the_test_rows_are_descr
     )
     assert audit["floor"]["target"] == "label" and audit["tsne"]["c"] == list(test.s[:, 0])
     np.testing.assert_allclose(audit["tsne"]["points"], met["sampled"][0].test, atol=1e-3)
+
+
+def test_the_parity_gap_of_a_continuous_nuisance_is_between_its_quartiles(tmp_path):
+    model, dataset = open_run(train(tmp_path, "vib", "age", "b"))
+    z, age = model.codes(dataset.test.x, dataset.test.s), dataset.test.s[:, 0]
+    found = run._predictor(model, dataset.test, {"sampled": Pair(None, z)})
+    means = pd.Series(model.predictor_outputs(z)[:, 0]).groupby(pd.qcut(age, 4)).mean()
+    assert found["results"][0]["parity_gap"] == pytest.approx(np.ptp(means), abs=1e-6)
+    assert found["majority_share"] is None

@@ -1,5 +1,7 @@
 """Each adversary's own rules: its recipe, when it stops, and how sure it is."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -90,17 +92,17 @@ def test_a_quick_network_keeps_its_best_weights_and_waits_out_its_patience(monke
 
 
 def test_the_patient_network_averages_its_weights_keeps_the_best_and_then_waits(monkeypatch):
-    """Its slope jitters about the right one for 200 steps, and is then turned round."""
+    """Its bias jitters about the right one. After 200 steps its slope is turned round."""
 
     class Scripted:
         def __init__(self, layers, decay):
-            (self.slope, bias), self.steps = layers[0], 0
-            bias[1] = -0.675  # with a slope of 1.75, Bayes' rule on whitened codes
+            (self.slope, self.bias), self.steps = layers[0], 0
 
         def update(self, gradients, rate):
             self.steps += 1
-            jitter = 1 if self.steps % 8 else -1
-            self.slope[1] = min(1, self.steps / 150) * 1.75 + jitter if self.steps <= 200 else -5
+            # On whitened codes, Bayes' rule has a slope of 1.75 and a bias of −0.675.
+            self.slope[1] = min(1, self.steps / 150) * 1.75 if self.steps <= 200 else -5
+            self.bias[1] = -0.675 + (1.5 if self.steps % 8 else -1.5)
 
     monkeypatch.setattr(patient, "Soap", Scripted)
     monkeypatch.setattr(patient, "LAYERS", 0)
@@ -147,3 +149,32 @@ def test_the_probe_that_does_best_on_the_validation_rows_says_what_is_kept(hasty
     assert found["majority_share"] is None and found["results"][0]["r2"] > 0.99
     for constant in Pair(0 * values.train, values.test), Pair(values.train, 0 * values.test):
         assert kept(codes, constant, Column("y", "gaussian"), 0, iter) is None
+
+
+def test_mixtures_that_know_nothing_leave_the_networks_odds_of_unequal_groups_alone():
+    task, best = shifted(2)
+    known = 1.5 * (task.validation[:, 0] - 0.75) + np.log(0.2 / 0.8)
+    noise = [RNG(1).standard_normal(rows.shape) for rows in (task.fit, task.validation, task.test)]
+    validation = noise[1], task.validation_c, np.c_[0 * known, known]
+    network = patient.Trained(np.c_[0 * best, best], 0, False, validation)
+    blind = dataclasses.replace(task, fit=noise[0], validation=noise[1], test=noise[2])
+    assert distance(mixtures.with_mixtures(blind, network, RNG(0)), best) < 0.02
+
+
+@pytest.mark.parametrize("published", [False, True])
+def test_each_pass_has_a_new_order_and_only_the_strict_rate_falls(monkeypatch, published):
+    monkeypatch.setattr(training, "STEPS", 8)
+    batches, rates, start = [], [], training.initial_network
+
+    def watched(*given):
+        network, weights = start(*given)
+        forward = network.forward
+        network.forward = lambda z, learns=True: (learns and batches.append(z)) or forward(z)
+        weights.update = lambda: rates.append(weights.update_rule.hyperparam.alpha)
+        return network, weights
+
+    monkeypatch.setattr(training, "initial_network", watched)
+    training.network_outputs(training.Recipe((), False, 8, published), shifted(2, 94)[0], RNG(0))
+    first, second = np.reshape(batches, (2, 80))
+    assert sorted(first) == sorted(second) and list(first) != list(second)
+    assert rates == ([8] * 8 if published else [8, 7, 6, 5, 4, 3, 2, 1])

@@ -152,6 +152,13 @@ def test_each_map_has_its_steps_and_a_blur_is_kept_even_without_any(
     assert (sharp is model) == (kind == "none")
 
 
+def test_the_quantile_map_is_given_the_target_and_the_room(train, make_sites, monkeypatch):
+    model, dataset = saved.open_run(train(make_sites(100), epochs=1))
+    monkeypatch.setattr(aligner, "quantile_steps", lambda *given: given[3:])
+    room, target = Aligner(model, dataset.train, 0).alignment("quantile", None, room=0.03).steps
+    assert room == 0.03 and list(target) == list(dataset.train.y[:, 0])
+
+
 def test_the_rows_held_out_leave_one_of_every_group_beside_a_continuous_nuisance():
     site, age = Column("site", "categorical", tuple(map(str, range(60)))), Column("age", "gaussian")
     s = np.column_stack([np.r_[np.arange(60), np.zeros(40)], np.arange(100.0)])
@@ -160,7 +167,7 @@ def test_the_rows_held_out_leave_one_of_every_group_beside_a_continuous_nuisance
         model = SimpleNamespace(schema=SimpleNamespace(stored_nuisances=columns))
         return aligner.held_rows(model, Split(values, values), 0)
 
-    both = held([site, age], s)
+    both = held([age, site], s[:, ::-1])
     assert both.sum() == 15 and not s[both, 0].any()
     ages = s[held([age], s[::-1, 1:])[::-1], 1]  # one from each fifteenth of their range
     assert list(ages * 15 // 100) == list(range(15))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.linear_model import Ridge
 
 from chainer_acvae.aligning import flow, linear, quantiles
 from chainer_acvae.core import F, chainer
@@ -223,3 +224,20 @@ def test_only_many_rows_of_many_axes_get_the_large_flow():
         (6, 48, 333),
         (6, 48, 1_000),
     ]
+
+
+def test_the_shift_is_ridge_regression(monkeypatch):
+    monkeypatch.setattr(linear, "MEAN_PRIORS", (4,))
+    rows = posteriors(np.random.default_rng(0).standard_normal((30, 2)), np.arange(30) % 5)
+    expected = Ridge(4).fit(rows.given[:, :-1], rows.mean).predict(rows.given[:, :-1])
+    found = rows.given @ linear.regression_shift(rows, np.arange(30) < 5).means
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("differ", [False, True])
+def test_held_out_rows_say_whether_small_groups_get_covariances_of_their_own(differ):
+    rng, groups = np.random.default_rng(0), np.arange(1_200) % 40
+    a, b = rng.standard_normal((2, 1_200))
+    rows = posteriors(np.c_[a, (-1) ** (groups * differ) * a + 0.5 * b], groups)
+    steps = linear.linear_steps(rows, np.arange(1_200) < 400, Layout.of(categorical=(40,)), rng)
+    assert (np.ptp(steps[1].matrices[:, 0, 1]) > 1) == differ

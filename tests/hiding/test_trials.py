@@ -53,6 +53,7 @@ def test_the_plan_has_small_codes_and_a_blind_one_encodes_without_the_nuisance(
     assert [(each.method, each.latent) for each in trials] == [*zip(methods, latents, strict=True)]
     assert {(each.seed, each.validation, each.epochs) for each in trials} == {(7, True, 11)}
     assert any(each.cond == "full" for each in trials) != blind
+    assert "flow" in plan.maps(trials[0], people(2_000, 10), False)
     maps = ("none", *["sparing"] * bool(target), "linear", "quantile")
     assert plan.maps(trials[-1], dataset, blind) == (("none",) if blind else maps)
 
@@ -88,7 +89,7 @@ def test_the_limit_takes_its_margin_from_the_test_rows_of_the_least_certain_nuis
         return np.sqrt(np.log(20) / 2 * sum(1 / size for size in sizes) * 31 / 30)
 
     dataset = people(nuisances=(GROUP, GROUP))
-    dataset.test.s[:, 1] = np.arange(200) < 20
+    dataset.test.s[:, 1] = np.arange(200) >= 20
     limit = Limit(0.55).for_audit_of(dataset)
     assert (limit.test_rows, limit.test_margin) == pytest.approx((200, margin(20, 180)))
     halved = Limit(0.55).for_audit_of(people(nuisances=(AGE,)))

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 import parity
-from parity.checking.diagnosis import same_code
+from parity.checking.diagnosis import Diagnosis, same_code
+from parity.checking.fitting import roundings
 from parity.checking.naming import Hypotheses, digits
 from parity.checking.simulation import Simulator, simulate
 from parity.checking.tolerances import run
 from parity.checking.uncatalogued import NoiseSquashed
-from parity.mistakes import CATALOGUE, adam, constants
+from parity.mistakes import CATALOGUE, adam, choices, constants
 
 CASE = parity.load_case("wang-full-adversarial-float64")
 GOOD, MISTAKES = run(CASE), {mistake.name(): mistake for mistake in CATALOGUE}
@@ -109,3 +110,44 @@ def test_a_sum_over_the_batch_is_inconsistent_only_beside_a_mean():
         )
     )
     assert alone == [True] and both and not any(both)
+
+
+def named(report):
+    return [(f.stage, [cause.name for cause in f.causes]) for f in report.findings]
+
+
+def test_a_constant_is_fitted_beside_pytorchs_adam_and_given_in_its_own_digits():
+    made = constants.LearningRate.at(0.001234), adam.TorchAdam
+    (finding,) = parity.check(CASE, simulate(CASE, made)).findings
+    (cause,) = finding.causes
+    assert cause.name == "learning-rate + torch-adam" and " 0.001234" in cause.diagnosis
+    assert roundings(0.12345, (0, 1)) == [0.1, 0.12, 0.123, 0.1235, 0.12345]
+
+
+def test_a_choice_that_was_not_declared_is_recognised():
+    report = parity.check(CASE, simulate(CASE, (choices.activation("elu"),)))
+    assert [cause.declaration for cause in report.findings[0].causes] == [{"activation": "elu"}]
+
+
+def test_a_tie_asks_for_the_tensors_that_would_break_it():
+    report = parity.check("wang-op-kl-float64", {"unit/value": 20.0})
+    case = parity.load_case("wang-op-kl-float64")
+    rivals = [simulate(case, (MISTAKES[cause.name],)) for cause in report.findings[0].causes]
+    differing = [name for name in case.expected if (rivals[0][name] != rivals[1][name]).any()]
+    assert report.findings[0].settle == differing
+
+
+def test_the_gradient_of_an_unknown_formula_is_not_a_second_finding():
+    case = parity.load_case("wang-op-kl-float64")
+    answer = {name: np.sqrt(abs(value)) + 1 for name, value in case.expected.items()}
+    assert named(parity.check(case, answer)) == [("value", [])]
+
+
+def test_an_unknown_difference_in_a_stage_that_was_not_supplied_is_found_once():
+    answer = simulate(CASE, (NoiseSquashed,))
+    kept = {name: value for name, value in answer.items() if name.endswith(("/nll", "/kl"))}
+    assert named(parity.check(CASE, kept)) == [("reconstruction", [])]
+
+
+def test_only_what_has_no_name_counts_against_an_explanation():
+    assert Diagnosis([("known", [(adam.TorchAdam,)]), ("not", [])], ()).unnamed() == ["not"]
