@@ -69,3 +69,12 @@ def test_the_command_audits_a_file_with_several_nuisances_and_new_subjects(
     assert "no column 'u*' for --codes" in refused(
         "audit", tmp_path / "c.csv", *roles, "--codes=u*"
     )
+
+
+def test_a_frame_gives_several_nuisances_and_the_verdict_compares_with_the_raw_features():
+    rng = np.random.default_rng(0)
+    site, sex, y = rng.integers(2, size=(3, 200))
+    nuisances, codes = pd.DataFrame({"site": site, "sex": sex}), rng.normal(size=(200, 1))
+    audit = chainer_acvae.audit(codes, nuisances, y, raw=y + 0.01 * codes[:, 0], quick=True)
+    assert [each["nuisance"]["name"] for each in (audit, *audit["other_nuisances"])] == [*nuisances]
+    assert "(raw features 1.000, guessing" in audit["verdict"] and "little" in audit["verdict"]

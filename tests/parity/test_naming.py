@@ -13,6 +13,7 @@ from parity.checking.simulation import Simulator, simulate
 from parity.checking.tolerances import run
 from parity.checking.uncatalogued import NoiseSquashed
 from parity.mistakes import CATALOGUE, adam, choices, constants
+from parity.mistakes.mistake import Mistake
 
 CASE = parity.load_case("wang-full-adversarial-float64")
 GOOD, MISTAKES = run(CASE), {mistake.name(): mistake for mistake in CATALOGUE}
@@ -151,3 +152,25 @@ def test_an_unknown_difference_in_a_stage_that_was_not_supplied_is_found_once():
 
 def test_only_what_has_no_name_counts_against_an_explanation():
     assert Diagnosis([("known", [(adam.TorchAdam,)]), ("not", [])], ()).unnamed() == ["not"]
+
+
+def test_of_two_explanations_the_one_that_fits_further_is_given():
+    """All give the first loss. One then differs at its first update, and one at its last."""
+
+    class Doubled(Mistake):
+        def keep(self, key, value):
+            return super().keep(key, 2 * value if key == "loss" else value)
+
+    class Early(Doubled):
+        def adam_step(self, *given):
+            return 2 * super().adam_step(*given)
+
+    class Late(Doubled):
+        def adam_step(self, m, v, t, rate):
+            return super().adam_step(m, v, t, rate) * (1 + (self.scope.startswith("step3")))
+
+    answer = simulate(CASE, (Doubled,))
+    hypotheses = Hypotheses(Simulator(CASE), answer, "step1/main/loss", (), [], [])
+    hypotheses.__dict__["convincing"] = lambda *_: True
+    assert hypotheses.best([(Early,), (Late,)]) == [(Late,)]
+    assert hypotheses.best([(Late,), (Doubled,)]) == [(Doubled,)]
