@@ -29,8 +29,10 @@ class Size(NamedTuple):
 
 def size_for(rows: int, latent: int) -> Size:
     """A large flow needs many rows, and few axes need no large one."""
+    if rows >= 20_000 and latent > 8:  # under more decay it stays too smooth, and leaks more
+        return Size(15, 112, min(7_000, rows // 7), 5, 768, 0.012, 0.05)
     if rows >= 5_000 and latent > 8:
-        return Size(15, 112 if rows >= 20_000 else 64, min(7_000, rows // 7), 5, 768, 0.007, 0.25)
+        return Size(15, 64, rows // 7, 5, 768, 0.007, 0.25)
     return Size(6, 48, min(1_000, max(300, rows // 15)))
 
 
