@@ -58,9 +58,9 @@ def trip_between_cores() -> float:
 
 def second_thread(dataset: data.Dataset) -> None:
     """A virtual machine's host may move its cores apart, and back."""
-    trainings = [Training(PORTABLE.replace(threads=count), dataset) for count in (1, 2)]
+    one, two = (Training(PORTABLE.replace(threads=count), dataset) for count in (1, 2))
     rounds = [
-        (trip_between_cores(), np.divide(*(step_seconds(each, STEPS) for each in trainings)))
+        (trip_between_cores(), step_seconds(one, STEPS) / step_seconds(two, STEPS))
         for _ in range(2 * ROUNDS + 1)
     ][1:]
     for _, alike in itertools.groupby(sorted(rounds), lambda each: each[0] > FAR):
