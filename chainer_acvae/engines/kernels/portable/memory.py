@@ -105,9 +105,16 @@ def load_first(typing: Any, place: Any, count: Any, like: Any) -> Any:
 
 @intrinsic
 def store_first(typing: Any, place: Any, count: Any, value: Any) -> Any:
+    """A whole vector is stored without a mask, which is slow on AMD's processors with AVX2."""
+
     def code(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        name = f"llvm.masked.store.v{value.lanes}f32.p0"
-        call(builder, name, ir.VoidType(), values[2], *_first(builder, values[0], values[1], value))
+        (start, wanted, lanes), name = values, f"llvm.masked.store.v{value.lanes}f32.p0"
+        is_whole = builder.icmp_signed(">=", wanted, wanted.type(value.lanes))
+        with builder.if_else(is_whole) as (whole, part):
+            with whole:
+                _store(builder, start, lanes)
+            with part:
+                call(builder, name, ir.VoidType(), lanes, *_first(builder, start, wanted, value))
 
     return types.void(place, types.int64, value), code
 
