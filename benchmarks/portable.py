@@ -6,6 +6,7 @@ python -m benchmarks.portable
 import collections
 import dataclasses
 import itertools
+import os
 import statistics
 import subprocess
 import sys
@@ -100,6 +101,8 @@ def outside_the_layers(dataset: data.Dataset) -> float:
 
 
 def main() -> None:
+    if len(os.sched_getaffinity(0)) < 2:  # threads that spin would wait for each other for minutes
+        sys.exit("error: this benchmark needs two cores")
     mnist, two = data.load(CONFIG), PORTABLE.replace(threads=2)
     second_thread(mnist)
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:

@@ -89,3 +89,12 @@ def test_a_sum_adds_by_rising_index(kernels, place, axis):
 def test_a_caller_may_hand_over_an_array_that_is_read_only():
     x = np.broadcast_to(F32(2), (3, 4))
     assert (portable_kernels(np, 1).linear(x, L.Linear(4, 1, initialW=1), False) == 8).all()
+
+
+@pytest.mark.parametrize("width", [1, 15, 16, 17, 31, 32])
+def test_on_a_cpu_a_result_written_into_some_columns_leaves_the_others(width):
+    x = np.arange(3 * width, dtype=F32).reshape(3, width)
+    whole, expected = np.full((2, 3, 40), -1, F32)
+    (portable_kernels(np, threads=1).Formula.of(x) * 2).write(whole[:, 2 : 2 + width])
+    expected[:, 2 : 2 + width] = 2 * x
+    assert_bits(whole, expected)
