@@ -8,20 +8,29 @@ import dis
 import inspect
 import numbers
 from collections.abc import Iterator, Mapping
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from chainer_acvae.core import SETTINGS
-from chainer_acvae.nn import MLP, Batch, Layouts, losses
+from chainer_acvae.core import SETTINGS, Config, chainer
+from chainer_acvae.engines.tape import PortableTape
+from chainer_acvae.methods.base import Method
+from chainer_acvae.nn import MLP, Batch, Layouts, losses, using_engine
 
-PARTS = {"config", "layouts", "nets", "optimizers", "engine", "seeded_step"}  # of a method
-LIBRARY = {"chainer", "losses", "using_engine", "__class__"}
+PARTS = {  # of a method
+    "config": Config,
+    "layouts": Layouts,
+    "nets": dict,
+    "optimizers": dict,
+    "engine": PortableTape,
+}
+LIBRARY = (chainer, losses, using_engine, vars(Method)["engine"], Method.seeded_step, Method.seeded)
 OTHER_NAMES = {
     *(*SETTINGS.values(), *Batch._fields, *Layouts._fields, "tiled", "features"),
     *("array", "shape", "reshape", "report", "Reporter", "scope"),
     *(name for name, value in vars(losses).items() if hasattr(value, "__wrapped__")),
     *("abs", "enumerate", "len", "max", "min", "range", "sum", "super", "zip"),
 }
+NOT_IN_A_STEP = {"__init__", "__repr__", "__str__"}
 STORES = {"STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE"}
 
 
@@ -35,11 +44,15 @@ def dependencies(method: Any) -> list[tuple[Mapping[str, Any], str]]:
         if type(network) is not MLP:
             raise Unsteady(f"the {name} has code of its own")
     own = [vars(method), *(vars(kind) for kind in type(method).__mro__[:-1])]
+    members = [vars(each) for each in (*method.nets.values(), *method.optimizers.values())]
     found, functions = {}, list[FunctionType]()
 
     def follow(value: Any, user: str, name: str) -> None:
+        if type(value) is PARTS.get(name) or any(value is each for each in LIBRARY):
+            return
+        is_foreign = isinstance(value, MethodType) and value.__self__ is not method
         value = value.fget if isinstance(value, property) else getattr(value, "__func__", value)
-        if not (isinstance(value, FunctionType) or _is_constant(value)):
+        if is_foreign or not (isinstance(value, FunctionType) or _is_constant(value)):
             raise Unsteady(f"{user} uses `{name}`, which may change")
         if isinstance(value, FunctionType) and value not in functions and not _is_operation(value):
             functions.append(value)
@@ -48,16 +61,18 @@ def dependencies(method: Any) -> list[tuple[Mapping[str, Any], str]]:
         holders = [space for space in spaces if name in space]
         if name == "t" or not (holders or name in OTHER_NAMES):  # t is an optimiser's count
             raise Unsteady(f"{user} uses `{name}`, which may change")
+        holders += [space for space in members if name in space]
         for space in own[0], *holders:
             found[id(space), name] = space, name
-        for space in holders if name not in PARTS | LIBRARY else []:
+        for space in holders:
             follow(space[name], user, name)
 
-    look_up("step", own, "training")
+    for name in "step", "seeded", *_special_methods(own):
+        look_up(name, own, "training")
     for function in functions:
         user, code = function.__qualname__, function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        for name in cells.keys() - LIBRARY:
+        for name in cells.keys() - {"__class__"}:
             follow(cells[name].cell_contents, user, name)
         for name, parameter in inspect.signature(function, follow_wrapped=False).parameters.items():
             if parameter.default is not parameter.empty:
@@ -69,6 +84,12 @@ def dependencies(method: Any) -> list[tuple[Mapping[str, Any], str]]:
             for name in part.co_names:
                 look_up(name, [*own, function.__globals__], user)
     return list(found.values())
+
+
+def _special_methods(spaces: list[Mapping[str, Any]]) -> list[str]:
+    """Python calls these where the code does not name them."""
+    names = (name for space in spaces for name in space if isinstance(space[name], FunctionType))
+    return [name for name in names if name.startswith("__") and name not in NOT_IN_A_STEP]
 
 
 def _with_inner(code: CodeType) -> Iterator[CodeType]:
@@ -84,6 +105,8 @@ def _is_operation(function: FunctionType) -> bool:
 
 
 def _is_constant(value: Any) -> bool:
+    if type(value).__module__ not in ("builtins", "numpy"):  # a subclass may have code of its own
+        return False
     if isinstance(value, tuple):
         return all(map(_is_constant, value))
     return value is None or isinstance(value, numbers.Number | str)
