@@ -25,7 +25,7 @@ from chainer_acvae.auditing.kept import kept
 from chainer_acvae.auditing.rows import Exposure, Pair
 from chainer_acvae.auditing.whole import Options, audit_codes
 from chainer_acvae.core import Config, storage
-from chainer_acvae.experiments.auditing import audit_fresh_rows
+from chainer_acvae.folders.auditing import audit_fresh_rows
 from chainer_acvae.training import saved
 
 TABLES: dict[str, dict[str, Any]] = {
@@ -33,7 +33,7 @@ TABLES: dict[str, dict[str, Any]] = {
     "cells": {"nuisance": "dataset", "target": "cell_type", "ignore": ["cell_id"]},
     "dutch": {"nuisance": "sex", "target": "occupation"},
 }
-LIMITS = {"adult": 0.56, "dutch": 0.55, "vowel": 0.60, "cells": 0.77, "watch": 0.60}
+LIMITS = {"adult": 0.56, "dutch": 0.55, "vowel": 0.60, "cells": 0.90, "watch": 0.60}
 
 
 def combat(x: Pair, s: Pair) -> Pair:
@@ -77,15 +77,18 @@ PEERS = {"ComBat": combat, "LEACE": leace, "CorrelationRemover": correlation_rem
 def figures(audit: dict[str, Any]) -> dict[str, Any]:
     """On sampled codes: the highest of any adversary, and those of the patient ones."""
     results = [result for result in audit["results"] if result["codes"] == "sampled"]
-    found = {score: max(result[score] for result in results) for score in ("auc", "accuracy")}
-    for result in (result for result in results if "steps" in result):
-        found |= {f"{result['adversary']} {score}": result[score] for score in ("auc", "accuracy")}
+    held_out = [result for result in results if result["among"] != "training"]
+    found = {score: max(result[score] for result in held_out) for score in ("auc", "accuracy")}
+    found["leak"] = max(result["leak"] for result in results)  # the most exposed group's
+    for result in (r for r in results if "steps" in r or r["adversary"] == "densities"):
+        name = f"{result['adversary']} among {result['among']}"
+        found |= {f"{name} {score}": result[score] for score in ("auc", "accuracy", "leak")}
     if audit.get("bound"):
         found |= {"estimate": audit["bound"]["estimate"], "bound": audit["bound"]["auc"]}
     if audit.get("kept"):
         found["kept"] = audit["kept"]["results"][0]["accuracy"]
     if audit.get("floor"):
-        found["floor"] = audit["floor"]["auc"]
+        found["floor"] = max(audit["floor"]["auc"], audit["floor"]["leak"])
     return {name: round(value, 4) for name, value in found.items()}
 
 

@@ -82,10 +82,8 @@ def ten_times_the_rows(dataset: Dataset) -> float:
 
 
 def late_against_early(dataset: Dataset, run: Path) -> float:
-    early, late = (
-        Training(CONFIG, dataset),
-        Training(RunFolder(run).read_manifest().config, dataset),
-    )
+    early = Training(CONFIG, dataset)
+    late = Training(RunFolder(run).read_manifest().config, dataset)
     RunFolder(run).restore(late, dataset.sha256())
     with threadpool_limits(1):
         return statistics.median(

@@ -64,6 +64,7 @@ def main() -> None:
                 with ProcessPoolExecutor(1) as writer:
                     writer.submit(write_table, table, rows, columns).result()
                 settings = ["--nuisance", "site", "--epochs", 1, "--device", "cpu", "--threads", 1]
+                settings += ["--method", "censored"]
                 for command in (
                     ["train", "--data", table, "--out", run, *settings],
                     ["encode", run, table, "-o", Path(folder, f"codes.{suffix}")],

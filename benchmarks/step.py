@@ -176,11 +176,14 @@ def measure(config: Config, rounds: int) -> None:
         times[name].append((time.perf_counter() - began) / STEPS_PER_ROUND)
 
     print("\n" + ", ".join(f"{key} {value}" for key, value in environment.describe(config).items()))
-    print("\n| | ms a step (median) | times portable's (quartiles) |\n| --- | --- | --- |")
+    print("\n| | ms a step (median) | times portable's (quartiles) | fused's time against it |")
+    print("| --- | --- | --- | --- |")
     for name, seconds in times.items():
         low, middle, high = np.percentile(np.divide(seconds, times["portable"]), [25, 50, 75])
         milliseconds = 1e3 * statistics.median(seconds)
-        print(f"| {name} | {milliseconds:.2f} | {middle:.2f} ({low:.2f} to {high:.2f}) |")
+        ratio = f"{middle:.2f} ({low:.2f} to {high:.2f})"
+        fused = np.median(np.divide(times["fused"], seconds))
+        print(f"| {name} | {milliseconds:.2f} | {ratio} | {fused:.2f} |")
 
 
 def main() -> None:
@@ -196,6 +199,10 @@ def main() -> None:
         )
         measure(environment.resolve(config), arguments.rounds)
         return
+    if kernels := os.environ.get("OPENBLAS_CORETYPE"):
+        print(
+            f"OPENBLAS_CORETYPE={kernels} holds OpenBLAS to those kernels, and not JAX: unset it."
+        )
     # JAX sizes its thread pool by the cores it may use, so each count gets its own process.
     cores = sorted(os.sched_getaffinity(0))
     for threads in arguments.threads:

@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 from chainer_acvae import Model, methods
 from chainer_acvae import data as datasets
-from chainer_acvae.experiments.published import MOYER_TABLE
+from chainer_acvae.reporting.published import MOYER_TABLE
 from chainer_acvae.training.loop import Training
 
 GRIDS: dict[str, dict[str, list[float]]] = {

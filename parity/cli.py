@@ -18,7 +18,7 @@ from parity.checking.selftest import selftest
 from parity.checking.survey import survey
 from parity.checking.trace import compare_traces
 from parity.errors import ParityError
-from parity.mistakes import CATALOGUE, CONSTANTS
+from parity.mistakes import CATALOGUE, CONSTANTS, LIVE_ONLY
 from parity.mistakes.choices import CHOICES
 from parity.whole_run import bands
 from parity.whole_run.judgement import Judgement
@@ -42,7 +42,7 @@ def print_json(content: dict[str, Any]) -> None:
 def list_command(args: argparse.Namespace) -> int:
     rows: list[dict[str, Any]]
     if args.mistakes:
-        known = [*CATALOGUE, *CONSTANTS, *CHOICES]
+        known = [*CATALOGUE, *CONSTANTS, *CHOICES, *LIVE_ONLY]
         rows = [{"name": m.name(), "diagnosis": m.diagnosis(), "cure": m.cure} for m in known]
         lines = [f"{row['name']}\n  {row['diagnosis']}\n  Cure: {row['cure']}" for row in rows]
     else:
@@ -124,7 +124,7 @@ def bits_command(args: argparse.Namespace) -> int:
         raise ParityError(f"--trace must be from 1 to {100 * EPOCH}, not {args.trace}")
     from parity.recording import bits  # late, as in `recordings`
 
-    config = bits.configure({"lambda": 20} if args.config is None else dict(args.config))
+    config = bits.configure(dict(args.config or ()))
     if args.folder.exists() and any(args.folder.iterdir()):
         raise ParityError(f"{args.folder} is not empty: name a new folder")
     args.folder.mkdir(parents=True, exist_ok=True)
@@ -142,8 +142,7 @@ def check_command(args: argparse.Namespace) -> int:
     result = survey(args.answers, args.case, args.cases, **declaration)
     if args.json:
         reports = [report.as_json() for report in result.reports]
-        absent = {"unanswered": result.unanswered, "newer": result.newer}
-        print_json({"verdict": result.verdict, **absent, "cases": reports})
+        print_json({"verdict": result.verdict, "unanswered": result.unanswered, "cases": reports})
     else:
         print(result)
     return 0 if result.verdict == "partial" and args.allow_partial else EXIT_CODES[result.verdict]
@@ -234,7 +233,7 @@ def parser() -> Parser:
         nargs="*",
         type=setting,
         metavar="SETTING=VALUE",
-        help="cond, lambda, gamma or seed, over train.py's defaults (without it: lambda=20)",
+        help="settings to change in the README's run, such as seed=1 or method=vib data=german",
     )
     checking.add_argument("answers", type=Path, help="CASE.npz, .h5 or .safetensors, or a folder")
     checking.add_argument("--allow-partial", action="store_true", help="exit 0 on a partial pass")

@@ -1,3 +1,4 @@
+import itertools
 import sys
 
 import hypothesis
@@ -7,10 +8,11 @@ from threadpoolctl import threadpool_limits
 
 from chainer_acvae import cli, methods
 from chainer_acvae import data as datasets
-from chainer_acvae.auditing import mixtures, patient, training, trees, whole
+from chainer_acvae.auditing import densities, mixtures, patient, rows, training, trees, whole
 from chainer_acvae.core.devices import gpu_problem
+from chainer_acvae.inference import noise
 
-PATIENT_STEPS = patient.MOST_STEPS
+PATIENT_STEPS, FRESH_KEY = patient.MOST_STEPS, noise.fresh_key
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -22,7 +24,10 @@ def pytest_addoption(parser):
 
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if session.config.getoption("--no-skips") and reporter.stats.get("skipped"):
+    skips = reporter.stats.get("skipped", [])
+    # Nothing that CI installs can change the processor.
+    unexpected = [skip for skip in skips if "this processor" not in str(skip.longrepr)]
+    if session.config.getoption("--no-skips") and unexpected:
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
@@ -42,6 +47,24 @@ def impatient():
         yield
 
 
+@pytest.fixture(autouse=True)
+def repeatable_noise(monkeypatch):
+    """It is new at every call, as a user's is, but the same in every run of a test."""
+    calls = itertools.count()
+    monkeypatch.setattr(noise, "fresh_key", lambda: next(calls).to_bytes(32))
+
+
+@pytest.fixture
+def one_noise(monkeypatch):
+    """For tests that compare the codes of two calls."""
+    monkeypatch.setattr(noise, "fresh_key", lambda: bytes(32))
+
+
+@pytest.fixture
+def real_noise(monkeypatch):
+    monkeypatch.setattr(noise, "fresh_key", FRESH_KEY)
+
+
 @pytest.fixture
 def patience(monkeypatch):
     monkeypatch.setattr(patient, "MOST_STEPS", PATIENT_STEPS)
@@ -55,6 +78,8 @@ def hasty(monkeypatch):
     monkeypatch.setattr(trees, "MAX_TREES", 10)
     monkeypatch.setattr(trees, "EXTRA_TREES", 30)
     monkeypatch.setattr(whole, "TSNE_ROWS", 30)
+    monkeypatch.setattr(densities, "VALIDATION_DRAWS", 300)
+    monkeypatch.setattr(rows, "TEST_DRAWS", 3_000)
 
 
 @pytest.fixture

@@ -32,10 +32,9 @@ def made_up(dtype, rows=23, continuous=False, categories=(3, 11)):
     return Dataset(Schema(nuisance=s, target=y, features=columns), split, split)
 
 
-def trained(dataset, prepare=lambda method: None, **options):
+def trained(dataset, **options):
     small = {"hidden": 17, "latent": 4, "batch_size": 10, "epochs": 3, "device": "cpu"}
     training = Training(methods.configure(**small | options), dataset)
-    prepare(training.method)
     training.run()
     return training
 

@@ -9,6 +9,9 @@ from chainer_acvae import methods
 from chainer_acvae.core.compat import chainer
 from chainer_acvae.data import Dataset
 from chainer_acvae.engines.kernels import cpu
+from chainer_acvae.engines.kernels.fused import FusedKernels
+from chainer_acvae.engines.tape import Tape
+from chainer_acvae.nn import Layout, losses
 from chainer_acvae.nn.networks import weights_sha256
 from chainer_acvae.training.loop import Training
 from parity.checking.tolerances import RELATIVE
@@ -30,15 +33,58 @@ SETTINGS = [
 ]
 
 
+def test_every_method_is_among_the_settings():
+    assert {options["method"] for options in SETTINGS} == set(methods.METHODS)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("options", SETTINGS, ids=lambda o: "-".join(map(str, o.values())))
 def test_weights_moments_and_log_are_identical(options, dtype):
-    assert_engines_agree(made_up(dtype), dtype=dtype, **options)
+    is_replayed = dtype == "float32"
+    fused = assert_engines_agree(
+        made_up(dtype), dtype=dtype, epochs=7 if is_replayed else 3, **options
+    )
+    assert replayed_kinds(fused) == (3 if is_replayed else 0)
+
+
+def replayed_kinds(training):
+    """Of steps: a whole batch with its losses or without, and a short one."""
+    return sum(map(bool, training.updater._replay._recorded.values()))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("train", [True, False])
+def test_each_loss_has_chainers_value(dtype, train):
+    rng, tape = np.random.default_rng(0), Tape(FusedKernels(np))
+    mixed, pixels = Layout.of(bernoulli=5, gaussian=3, categorical=(2, 11)), Layout.of(bernoulli=40)
+    for rows in range(1, 140, 7):
+        posterior, prior, z, outputs, logits = (
+            3 * rng.standard_normal((rows, width)).astype(dtype) for width in (6, 6, 3, 24, 40)
+        )
+        x = rng.random((rows, 40)).astype(dtype)
+        for loss, inputs, constants in (
+            (losses.prior_kl, [posterior], {}),
+            (losses.pairwise_kl, [posterior], {}),
+            (losses.conditional_kl, [posterior, prior], {}),
+            (losses.mmd, [z], {"groups": np.eye(3, dtype=dtype)[np.arange(rows) % 3]}),
+            (losses.nll, [outputs], {"observed": x[:, :21], "layout": mixed}),
+            (losses.nll, [logits], {"observed": x, "layout": pixels}),
+        ):
+            with chainer.using_config("train", train):
+                expected = loss(*map(chainer.Variable, inputs), **constants).array
+                assert tape.apply(loss, *inputs, **constants).array.tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("sizes", [{"latent": 1}, {"hidden": 1}, {"batch_size": 1}])
+def test_a_product_with_a_side_of_one_is_not_replayed(sizes):
+    assert not replayed_kinds(
+        assert_engines_agree(made_up("float32"), epochs=7, lambda_=2, **sizes)
+    )
 
 
 @pytest.mark.parametrize("method", ["censored", "invariant", "vib", "xie"])
 def test_continuous_nuisance_and_target(method):
-    assert_engines_agree(made_up("float32", continuous=True), method=method, lambda_=2)
+    assert_engines_agree(made_up("float32", continuous=True), method=method, lambda_=2, epochs=7)
 
 
 @pytest.mark.slow
@@ -60,9 +106,11 @@ def test_any_shape(method, k, sizes):
 
 @pytest.mark.parametrize("threads", [1, 2])
 def test_paper_size_on_mnist(mnist, threads):
-    dataset = Dataset(mnist.schema, mnist.train[:1050], mnist.test[:100])
+    dataset = Dataset(mnist.schema, mnist.train[:1550], mnist.test[:100])
     paper = {"hidden": 500, "latent": 20, "batch_size": 100}
-    assert_engines_agree(dataset, lambda_=20, epochs=1, threads=threads, **paper)
+    assert replayed_kinds(
+        assert_engines_agree(dataset, lambda_=20, epochs=1, threads=threads, **paper)
+    )
 
 
 @pytest.mark.slow
@@ -116,3 +164,17 @@ def test_a_device_repeats_its_own_bits_and_agrees_with_the_cpu(method, device):
         assert np.abs(weights[name] - array).max() <= RELATIVE["float32"] * np.abs(array).max(), (
             name
         )
+
+
+@pytest.mark.filterwarnings("ignore:Using the stock engine")
+def test_a_rate_that_is_changed_while_a_run_is_stopped_acts_at_once():
+    def interrupted(engine):
+        sizes = {"hidden": 5, "latent": 2, "batch_size": 2, "epochs": 1, "device": "cpu"}
+        training = Training(methods.configure(engine=engine, **sizes), made_up("float32", rows=100))
+        training.run(until=lambda: training.updater.iteration >= 20)
+        assert training.updater.iteration == 20
+        training.method.optimizers["main"].alpha = 0.1
+        training.run()
+        return training
+
+    assert_same_bits(interrupted("fused"), interrupted("stock"))

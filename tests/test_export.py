@@ -20,6 +20,7 @@ from parity.checking.tolerances import RELATIVE
 
 STORED = Path(__file__).with_name("stored")
 PEOPLE = STORED / "people.csv"
+TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"}
 
 
 def close(got, expected):
@@ -32,7 +33,9 @@ def exported(run, path, *options):
     names = [output.name for output in session.get_outputs()]
 
     def run_graph(**given):
-        feed = {each.name: given[each.name].astype("float32") for each in session.get_inputs()}
+        feed = {
+            each.name: given[each.name].astype(TYPES[each.type]) for each in session.get_inputs()
+        }
         return dict(zip(names, session.run(None, feed), strict=True))
 
     return run_graph, json.loads(session.get_modelmeta().custom_metadata_map["acvae"])
@@ -83,7 +86,7 @@ def test_a_tables_model_is_usable_from_its_metadata(tmp_path, method):
 def test_safetensors_hold_the_weights_of_model_h5(tmp_path):
     assert cli.main(["export", str(STORED / "run-1"), "-o", str(tmp_path / "m.safetensors")]) == 0
     with safetensors.safe_open(tmp_path / "m.safetensors", "numpy") as file:
-        assert json.loads(file.metadata()["acvae"])["version"] == 1 and len(file.keys()) == 16
+        assert json.loads(file.metadata()["acvae"])["version"] == 5 and len(file.keys()) == 16
         with h5py.File(STORED / "run-1" / "model.h5") as stored:
             for name in file.keys():  # noqa: SIM118
                 np.testing.assert_array_equal(file.get_tensor(name), stored[name])
@@ -92,7 +95,7 @@ def test_safetensors_hold_the_weights_of_model_h5(tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["-o", "model.pt"], "must end in .safetensors or .onnx"),
+        (["-o", "model.pt"], ".safetensors, .onnx or .npz"),
         (["-o", "model.onnx", "--part", "predictor"], "has no predictor"),
         (["-o", "model.onnx"], "pip install onnx"),
     ],

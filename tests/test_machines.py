@@ -164,7 +164,7 @@ assert parity.cli.main("export cases --format safetensors --record --case *-full
 table = pd.read_csv("people.csv").drop(columns="id").dropna()
 groups = table.pop({settings["nuisance"]!r})
 codes = chainer_acvae.InvariantEncoder(epochs=1).fit_transform(table, sensitive_features=groups)
-assert codes.shape == (len(table), 20)
+assert codes.shape == table.shape  # the recipe gives a narrow table a dimension for each column
 """
     variables = os.environ | {"PYTHONPATH": str(ROOT)}
     done = subprocess.run(

@@ -22,6 +22,7 @@ def test_it_names_no_module_of_ours_or_of_chainer(encoder):
     assert sorted(names) == [b"chainer_acvae\nInvariantEncoder", b"chainer_acvae\nModel"]
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_it_gives_the_same_codes(encoder):
     again = pickle.loads(pickle.dumps(encoder))
     np.testing.assert_array_equal(again.transform(X), encoder.transform(X))
@@ -29,7 +30,7 @@ def test_it_gives_the_same_codes(encoder):
 
 def test_one_from_a_later_release_is_refused(encoder, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr("chainer_acvae.inference.model.PICKLE_VERSION", 99)
+        later.setattr("chainer_acvae.core.storage.LATEST_VERSION", 99)
         stored = pickle.dumps(encoder)
     with pytest.raises(chainer_acvae.AcvaeError, match="version 99.*upgrade"):
         pickle.loads(stored)

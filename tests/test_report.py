@@ -2,15 +2,16 @@
 
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import matplotlib.image
 import pytest
 
-from chainer_acvae import methods
-from chainer_acvae.experiments import page
-from chainer_acvae.experiments.claims import GERMAN_BY_SEX, moyer_claims, wang_claims
-from chainer_acvae.experiments.results import (
+from chainer_acvae import cli, methods
+from chainer_acvae.reporting import own_runs, page
+from chainer_acvae.reporting.claims import GERMAN_BY_SEX, moyer_claims, wang_claims
+from chainer_acvae.reporting.results import (
     AUDIT,
     Result,
     collect,
@@ -122,6 +123,7 @@ def test_an_audits_figures_reach_their_columns(acvae, tmp_path):
         "paper3_accuracy": 0.1,
         "paper3_mean_accuracy": 0.2,
         "mean_accuracy": 0.5,
+        "adversaries": 0,
     }
 
 
@@ -169,6 +171,90 @@ def test_a_report_replaces_no_file_that_it_did_not_write(refused, tmp_path, name
     (tmp_path / name).write_text("day,km\n")
     assert "would be lost" in refused("report", PUBLISHED, "--out", tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["day,km\n"]
+
+
+@pytest.fixture(scope="module")
+def finished(small, tmp_path_factory):
+    out = tmp_path_factory.mktemp("finished")
+    assert cli.main(["train", *small, "--epochs=1", f"--out={out}"]) == 0
+    return out
+
+
+def edited_copy(run, folder, **changes):
+    """A change to None removes the entry."""
+    record = json.loads((run / "log.jsonl").read_text()) | changes
+    record = {name: value for name, value in record.items() if value is not None}
+    (shutil.copytree(run, folder) / "log.jsonl").write_text(json.dumps(record) + "\n")
+
+
+@pytest.mark.slow
+def test_two_runs_of_the_same_settings_are_both_kept(acvae, finished, tmp_path):
+    edited_copy(finished, tmp_path / "a", elbo=-1.0)
+    edited_copy(finished, tmp_path / "b", elbo=-2.0, weights_sha256="b" * 64)
+    edited_copy(finished, tmp_path / "c", elbo=-1.0)
+    same_settings, same_weights = acvae("report", tmp_path).splitlines()[:2]
+    assert f"{tmp_path / 'a'} and {tmp_path / 'b'}" in same_settings
+    assert f"{tmp_path / 'a'} and {tmp_path / 'c'}" in same_weights
+    assert [run.figures["elbo"] for run in read_table(tmp_path / "report/runs.csv")] == [-1, -2]
+    text = (tmp_path / "report/runs.md").read_text("utf-8")
+    assert "| 1 | -1.000 |" in text and "| 1 | -2.000 |" in text
+
+
+@pytest.mark.slow
+def test_a_repeat_of_a_papers_run_is_listed_and_not_counted(acvae, tmp_path, monkeypatch):
+    monkeypatch.setattr("chainer_acvae.reporting.pictures.draw_all", lambda runs: ())
+    first = result({"elbo": -100.0, "adversary_accuracy": 0.75})
+    again = Result(first.config, {"elbo": -7.0, "adversary_accuracy": 0.5}, {"weights_sha256": "1"})
+    write_table(tmp_path / "runs.csv", [first, again])
+    acvae("report", tmp_path)
+    assert "75.0% (1 seed)" in (tmp_path / "report/reproduction.md").read_text("utf-8")
+    assert "-7.000" in (tmp_path / "report/runs.md").read_text("utf-8")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", [{"weights_sha256": None}, {"weights_sha256": 3}, {"kl": "x"}])
+def test_a_damaged_log_is_named(refused, finished, tmp_path, change):
+    edited_copy(finished, tmp_path / "run", **change)
+    assert str(tmp_path / "run/log.jsonl") in refused("report", tmp_path)
+    if "kl" not in change:
+        assert "weights_sha256" in refused("verify", tmp_path / "run")
+
+
+def test_a_sweep_over_lambda_gives_a_curve_for_each_conditioning():
+    runs = []
+    for shift, cond in enumerate(["full", "partial", "basic"]):
+        for weight in 20, 0, 5:
+            for seed in 0, 1:
+                figures = {"elbo": -100 * shift - weight - 2 * seed, "adversary_accuracy": weight}
+                figures["mutual_information"] = 2 * weight
+                runs.append(result(figures, cond=cond, lambda_=weight, seed=seed, epochs=2))
+    accuracy, information = own_runs.draw(runs).axes
+    assert "mutual information" in information.get_xlabel()
+    for axes, x in (accuracy, [0, 5, 20]), (information, [0, 10, 40]):
+        curves = [line for line in axes.lines if len(line.get_xdata()) > 1]
+        assert [list(line.get_xdata()) for line in curves] == [x] * 3
+        assert {line.get_marker(): list(line.get_ydata()) for line in curves} == {
+            "o": [-1, -6, -21],
+            "^": [-101, -106, -121],
+            "s": [-201, -206, -221],
+        }
+
+
+def test_a_repeat_on_other_data_is_named_and_drawn_apart(tmp_path):
+    runs = []
+    for n in 0, 1:
+        figures = {"elbo": -11.5681 + 6e-4 * n, "mutual_information": -0.0232319 + 4.3e-6 * n}
+        labels = {"weights_sha256": str(n), "data_sha256": str(n)}
+        runs.append(Result(methods.configure(), figures | {"adversary_accuracy": 0.4}, labels))
+    write_table(tmp_path / "runs.csv", runs)
+    collect([tmp_path], (said := []).append)
+    assert "other data" in said[0]
+    (figure := own_runs.draw(runs)).draw_without_rendering()
+    axes = figure.axes[1]
+    assert [line.get_marker() for line in axes.lines] == ["o", "+", "o"]
+    assert not figure.axes[0].yaxis.get_offset_text().get_text()
+    boxes = [label.get_window_extent().padded(4) for label in axes.get_xticklabels()]
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
 
 
 def test_nothing_to_report(refused, tmp_path):

@@ -46,8 +46,8 @@ def contents(folder, names=None):
     return {name: (folder / name).read_bytes() for name in names or os.listdir(folder)}
 
 
-# One write for config.json, then four in each of two epochs.
-@pytest.mark.parametrize("write", range(9))
+# One write for config.json, then five in each of two epochs.
+@pytest.mark.parametrize("write", range(11))
 def test_a_full_disk_at_any_write_loses_nothing(
     acvae, refused, train, whole, tmp_path, monkeypatch, no_pictures, write
 ):
@@ -97,6 +97,7 @@ def in_step(monkeypatch, number, action):
         update(self)
 
     monkeypatch.setattr(Updater, "update_core", update_core)
+    monkeypatch.setattr("chainer_acvae.engines.tied.edit", lambda: None)  # or stock would take over
 
 
 def test_interrupt_in_mid_epoch(acvae, train, whole, tmp_path, monkeypatch, capsys, request):

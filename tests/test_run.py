@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import shutil
+from types import SimpleNamespace
 
 import h5py
 import matplotlib.image
@@ -64,7 +65,7 @@ def test_defaults_are_the_papers(mnist):
 
 def test_folder(run):
     config = json.loads((run / "config.json").read_text())
-    assert (config["format_version"], config["seed"], config["lambda"]) == (1, 0, 2)
+    assert (config["format_version"], config["seed"], config["lambda"]) == (6, 0, 2)
     environment = config["environment"]
     assert (environment["chainer"], environment["numpy"]) == ("7.8.1", np.__version__)
     assert (environment["threads"], environment["device"]) == (1, "cpu") and environment["blas"]
@@ -127,9 +128,12 @@ def test_piped_output_is_plain_lines(acvae, small, tmp_path):
 
 
 def test_summary_sets_the_papers_figure_beside_ours(capsys):
-    cli.console.print_summary(methods.configure(cond="partial"), {"adversary_accuracy": 0.5})
+    def model(**settings):
+        return SimpleNamespace(config=methods.configure(**settings), alignment=None)
+
+    cli.console.print_summary(model(cond="partial"), {"adversary_accuracy": 0.5})
     assert "50.0%   (the paper: 84.1%)" in capsys.readouterr().out
-    cli.console.print_summary(methods.configure(lambda_=3), {"adversary_accuracy": 0.5})
+    cli.console.print_summary(model(lambda_=3), {"adversary_accuracy": 0.5})
     assert "the paper" not in capsys.readouterr().out
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from chainer_acvae import cli
-from chainer_acvae.experiments import cluster, worker
-from chainer_acvae.experiments.grid import read_grid
+from chainer_acvae.sweeps import cluster, worker
+from chainer_acvae.sweeps.grid import read_grid
 
 
 def write_grid(folder, text):

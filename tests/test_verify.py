@@ -197,3 +197,10 @@ def test_exp_is_rounded_as_on_the_runs_system():
     for recorded in linux, windows | {"arithmetic": "portable"}, windows | {"simd": ""}, {}:
         with numpy_exp.as_recorded(recorded, linux):
             assert places_off() == [0, 0]
+
+
+def test_a_row_of_one_epoch(acvae, small, tmp_path):
+    acvae("train", *small, "--epochs=1", "--out", tmp_path / "runs" / "one")
+    acvae("report", tmp_path / "runs", "--out", tmp_path / "report")
+    row = json.loads((tmp_path / "runs/one/metrics.json").read_text())["weights_sha256"]
+    assert "identical" in acvae("verify", tmp_path / "report/runs.csv", "--row", row)

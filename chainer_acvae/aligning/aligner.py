@@ -1,9 +1,11 @@
 """Fits any of the maps to a model's codes of some rows, and makes the aligned model."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from chainer_acvae.aligning.flow import flow_steps
-from chainer_acvae.aligning.linear import linear_steps, sparing_steps
+from chainer_acvae.aligning.linear import group_columns, linear_steps, sparing_steps
 from chainer_acvae.aligning.quantiles import quantile_steps
 from chainer_acvae.auditing.rows import Pair, validation_rows
 from chainer_acvae.core import AcvaeError, Progress, chainer, flag, stream
@@ -15,6 +17,7 @@ from chainer_acvae.nn import Networks, using_engine
 from chainer_acvae.nn.losses import nll
 
 MOST_MATRIX_CELLS = 2**24
+LEAST_GROUP = 5  # a smaller group's mean or quantiles would show its rows to whoever has the model
 HEAD_STEPS, HEAD_BATCH, HEAD_RATE = 1_000, 256, 0.01
 
 
@@ -53,17 +56,26 @@ class Aligner:
         """
         noise = Alignment((), blur and float(blur * self._widest))
         rows, rng = self._posteriors(noise, self._outputs, self._rows), stream(self._seed, "align")
+        rows, held, y = self._without_small_groups(rows), self._held, self._rows.y
         steps: list[Step] = []
         if kind == "sparing":
-            steps = sparing_steps(rows, self._held, self._layouts.y.expand(self._rows.y))
+            steps = sparing_steps(rows, held, self._layouts.y.expand(y))
         elif kind == "quantile":
-            y = None if self._rows.y is None else self._rows.y[:, 0]
-            steps = quantile_steps(rows, self._held, self._layouts.s, room, y)
+            steps = quantile_steps(
+                rows, held, self._layouts.s, room, None if y is None else y[:, 0]
+            )
         elif kind != "none":
-            steps = linear_steps(rows, self._held, self._layouts.s, rng)
+            steps = linear_steps(rows, held, self._layouts.s, rng)
         if kind == "flow":
-            steps += flow_steps(rows.then(*steps), self._held, rng, progress)
+            steps += flow_steps(rows.then(*steps), held, rng, progress)
         return Alignment(tuple(steps), noise.deviation)
+
+    def _without_small_groups(self, rows: Posteriors) -> Posteriors:
+        """Their rows are then of no group, and those groups get the map of the pooled rows."""
+        given = rows.given.copy()
+        for columns in group_columns(self._layouts.s):
+            given[:, columns[given[:, columns].sum(axis=0) < LEAST_GROUP]] = 0
+        return replace(rows, given=given)
 
     def posteriors(self, alignment: Alignment, others: Split) -> Pair:
         """Of its own rows and of others."""
@@ -74,9 +86,9 @@ class Aligner:
 
     def aligned_model(self, alignment: Alignment) -> Model:
         """Its predictor and adversary learn again, as their old inputs are gone."""
-        if not alignment.steps and alignment.deviation is None:
-            return self._model
         model, rng = copied(self._model, alignment), stream(self._seed, "aligned heads")
+        if not (alignment.arrays() or self._model.alignment):
+            return model
         method, layouts, dtype = model.method, self._layouts, model.config.dtype
         order = rng.integers(len(self._rows), size=(HEAD_STEPS, HEAD_BATCH))
         order = order[: max(1, HEAD_STEPS // 5)].ravel()  # passed five times: a flow is slow
@@ -89,7 +101,11 @@ class Aligner:
                 layout, stored = heads[name]
                 assert stored is not None, "a predictor has a target"
                 u, wanted = method.device.send([codes, stored[order]])
-                optimizer = chainer.optimizers.Adam().setup(Networks({name: method.nets[name]}))
+                head = Networks({name: method.nets[name]})
+                frozen = [p for p in head.params() if p.update_rule and not p.update_rule.enabled]
+                optimizer = chainer.optimizers.Adam().setup(head)
+                for parameter in frozen:
+                    parameter.update_rule.enabled = False
                 for step in range(HEAD_STEPS):
                     optimizer.alpha = HEAD_RATE * (1 - step / HEAD_STEPS)
                     rows = slice(start := step * HEAD_BATCH % len(u), start + HEAD_BATCH)

@@ -1,22 +1,21 @@
 """Chooses a map by what it leaks and keeps on training rows that it was not fitted to."""
 
-import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from threadpoolctl import threadpool_limits
 
-from chainer_acvae.aligning import MAPS
 from chainer_acvae.aligning.aligner import Aligner, held_rows
 from chainer_acvae.auditing.adversaries import PATIENT, TWO_LAYERS, Adversary
-from chainer_acvae.auditing.quick import Judge, LeakAndKept
-from chainer_acvae.core import AcvaeError, Progress, flag, warning
+from chainer_acvae.auditing.quick import Judge, LeakAndKept, settled
+from chainer_acvae.core import AcvaeError, Config, Progress, flag, warning
 from chainer_acvae.data import Dataset, Split
 from chainer_acvae.inference.alignment import Alignment
 from chainer_acvae.inference.model import Model
+from chainer_acvae.training.recipe import check_map
 
-DETERMINISTIC_BLUR, FAINT_BLUR, LEAST_BLUR, MOST_BLUR = 0.3, 0.01, 1e-12, 1e6
-LEAST_ROWS, FLOW_ROWS, QUANTILE_AXES = 80, 2_000, 2
+DETERMINISTIC_BLUR, FAINT_BLUR = 0.3, 0.01
+FLOW_ROWS, QUANTILE_AXES = 2_000, 2
 LARGEST_LOSS = 0.5  # of what a probe gains over guessing the target
 
 
@@ -30,33 +29,22 @@ class Aligned:
     notes: tuple[str, ...]
 
 
-def check_options(kind: str, blur: float | None) -> None:
-    if kind not in ("auto", *MAPS):
-        raise AcvaeError(f"{flag('map')} must be one of auto, {', '.join(MAPS)}, not {kind!r}")
-    if blur is not None and not (isinstance(blur, numbers.Real) and blur > 0):
-        cause = "without noise, aligned codes can give the group away by where they fall"
-        raise AcvaeError(f"{flag('blur')} must be a finite number above 0, not {blur!r}: {cause}")
-    if blur is not None and not LEAST_BLUR <= blur <= MOST_BLUR:
-        limits = f"from {LEAST_BLUR:g} to {MOST_BLUR:g}"
-        raise AcvaeError(f"{flag('blur')} is a share of the codes' spread, {limits}, not {blur!r}")
-
-
 def equalising_maps(rows: int, latent: int) -> list[str]:
     """Those worth trying that give all groups one distribution, from the simplest up."""
-    worthwhile = {"quantile": latent <= QUANTILE_AXES, "flow": latent > 1 and rows >= FLOW_ROWS}
-    return ["linear", *filter(worthwhile.__getitem__, worthwhile)]
+    maps = ["linear"]
+    if latent <= QUANTILE_AXES:
+        maps.append("quantile")
+    if latent > 1 and rows >= FLOW_ROWS:
+        maps.append("flow")
+    return maps
 
 
 def align(
     model: Model, rows: Split, kind: str, blur: float | None, seed: int, progress: Progress = iter
 ) -> Aligned:
-    check_options(kind, blur)
-    if model.alignment:
-        raise AcvaeError("this model is aligned already: align the run that it came from")
-    if kind == "sparing" and rows.y is None:
-        raise AcvaeError(f"the sparing map needs a model that was trained with a {flag('target')}")
-    if len(rows) < LEAST_ROWS:
-        raise AcvaeError(f"aligning needs {LEAST_ROWS} training rows or more, not {len(rows)}")
+    """A map that the model has already is replaced."""
+    Config(map=kind, blur=blur)
+    check_map(kind, rows)
     with threadpool_limits(1):
         trials = _Trials(model, rows, blur, seed, progress)
         kind = trials.choose(kind)
@@ -66,6 +54,20 @@ def align(
         model = aligner.aligned_model(alignment)
     notes = (*trials.notes, *_doubts(kind, trials.scores))
     return Aligned(model, kind, trials.blur, trials.scores, trials.judge.kept_name, notes)
+
+
+def as_configured(model: Model, dataset: Dataset) -> tuple[Model, list[str]]:
+    """The last part of a run that has a map, with what to tell the user."""
+    config = model.config
+    try:
+        aligned = align(
+            model, dataset.for_fitting_maps().train, config.map, config.blur, config.seed
+        )
+    except AcvaeError as error:
+        if config.map != "auto":
+            raise
+        return model, [warning(f"the codes are not aligned, as {error}.")]
+    return aligned.model, [*aligned.notes, f"Map: {aligned.kind}."]
 
 
 class _Trials:
@@ -78,24 +80,26 @@ class _Trials:
         fit, self._held, self.blur, self._progress = rows[~held], rows[held], blur, progress
         self.judge = Judge(Dataset(model.schema, fit, self._held), seed)
         self._aligner, self._target = Aligner(model, fit, seed), model.schema.target
-        self._equalising = equalising_maps(len(rows), model.config.latent)
+        maps = equalising_maps(len(rows), model.config.latent)
+        # A run that was trained for a map needs one, even if few rows cannot show that.
+        self._in_order = [*maps, "none"] if model.config.map == "auto" else ["none", *maps]
         self.maps: dict[str, Alignment] = {}
         self.scores: dict[str, LeakAndKept] = {}
-        self._patiently: set[str] = set()
+        self._checked: set[str] = set()
         self.notes: list[str] = []
         if blur is not None:
             sharp = self._judged(self._aligner.alignment("none", FAINT_BLUR), TWO_LAYERS)
             if fall := self._great_fall(sharp, self.score("none")):
                 takes = f"{flag('blur', blur)} takes {self.judge.kept_name} {fall}"
                 self.notes.append(warning(f"{takes}. Try a smaller one."))
-        elif not model.has_noise:
+        elif not model.method.noise_draws:
             self.blur = DETERMINISTIC_BLUR
             given = flag("blur", self.blur)
             self.notes.append(f"This encoder has no noise of its own, so it gets {given}.")
 
     def choose(self, asked: str) -> str:
         before = self.score("none")
-        kind = self._best(["none", *self._equalising]) if asked == "auto" else asked
+        kind = self._best(self._in_order) if asked == "auto" else asked
         fall = self._great_fall(before, self.score(kind))
         if self._target and fall and kind != "sparing":
             loss = (
@@ -108,30 +112,31 @@ class _Trials:
                 self.notes.append(f"{loss} {cure}")
             else:
                 self.notes.append(warning(f"{loss} {flag('map', 'sparing')} keeps it."))
-        self.score(kind, patiently=True)
+        self._check(kind)
         return kind
 
-    def score(self, name: str, patiently: bool = False) -> LeakAndKept:
+    def score(self, name: str) -> LeakAndKept:
         if name not in self.maps:
             self.maps[name] = self._aligner.alignment(name, self.blur, self._progress)
             self.scores[name] = self._judged(self.maps[name], TWO_LAYERS)
-        if patiently and name not in self._patiently:
-            self.scores[name] = max(self.scores[name], self._judged(self.maps[name], PATIENT))
-            self._patiently.add(name)
         return self.scores[name]
 
-    def _best(self, names: list[str]) -> str:
-        """The first whose leak is within a standard error of the least.
+    def _check(self, name: str) -> str:
+        if name not in self._checked:
+            self.scores[name] = max(self.score(name), self._judged(self.maps[name], PATIENT))
+            self._checked.add(name)
+        return name
 
-        The patient adversary can only raise a leak, so it need try none but those that would win.
-        """
-        while True:
+    def _best(self, names: list[str]) -> str:
+        """The first whose leak is within a standard error of the least."""
+
+        def contenders() -> list[str]:
             least = min(names, key=self.score)
             most = self.scores[least].leak + self.scores[least].leak_error
-            chosen = next(name for name in names if self.scores[name].leak <= most)
-            if chosen in self._patiently and least in self._patiently:
-                return chosen
-            self.score(least if chosen in self._patiently else chosen, patiently=True)
+            return [next(name for name in names if self.scores[name].leak <= most), least]
+
+        settled(contenders, self._check, len(names))
+        return contenders()[0]
 
     def _judged(self, alignment: Alignment, adversary: Adversary) -> LeakAndKept:
         return self.judge(self._aligner.posteriors(alignment, self._held), [adversary])

@@ -1,14 +1,19 @@
 """Matches each group's mean and covariance. A small group's are drawn toward the pooled ones."""
 
-import numpy as np
+import math
 
+import numpy as np
+from scipy import linalg, stats
+
+from chainer_acvae.auditing.exposed import LUCK
 from chainer_acvae.inference.alignment import Shift, Step, Whitening
 from chainer_acvae.inference.posteriors import Posteriors
 from chainer_acvae.nn import CATEGORICAL, Layout
 
-# How many rows the pooled estimate counts for in a group's. Held-out rows choose.
-MEAN_PRIORS, COVARIANCE_PRIORS = (0.01, 1, 4, 16, 64), (2, 8, 32, 128, 512, 1e9)
-DRAWS = 20_000
+# How many rows the pooled estimate counts for in a group's. Held-out rows choose one for all.
+# A group that differs beyond luck has its own, or many alike would outvote it.
+MEAN_PRIORS, COVARIANCE_PRIORS = (0.01, 1, 4, 16, 64, 512, 1e9), (2, 8, 32, 128, 512, 1e9)
+DRAWS, FOLDS = 20_000, 5
 LEAST_VARIANCE = 1e-10  # as a share of the largest
 
 
@@ -18,10 +23,11 @@ def linear_steps(
     """A shift by all the nuisances together, then a whitening by the groups of each in turn."""
     shift = regression_shift(rows, held)
     drawn = rows.repeated(DRAWS)
-    z, held, steps = drawn.sample(rng), np.resize(held, len(drawn)), list[Step]([shift])
+    z, steps = drawn.sample(rng), list[Step]([shift])
+    folds = np.resize(rng.permutation(len(rows)) % FOLDS, len(drawn))
     for columns in group_columns(layout):
         z = steps[-1].forward(z, drawn.given)[0]
-        steps.append(_whitening(z, drawn.given, columns, held, len(drawn) // len(rows)))
+        steps.append(_whitening(z, drawn.given, columns, folds, len(drawn) // len(rows)))
     return steps
 
 
@@ -45,41 +51,61 @@ def group_columns(layout: Layout) -> list[np.ndarray]:
 def regression_shift(rows: Posteriors, held: np.ndarray, *covariates: np.ndarray) -> Shift:
     """Ridge regression. Only the nuisances are penalised, so a covariate wins any dispute."""
     design, width = np.hstack([rows.given, *covariates]), rows.given.shape[1]
-    penalised = np.arange(design.shape[1]) < width - 1
+    nuisances, others = design[:, : width - 1], design[:, width - 1 :]
+    own = _own_priors(_residuals(nuisances, others), _residuals(rows.mean, others))
 
-    def solutions(chosen: np.ndarray | slice, priors: tuple[float, ...]) -> list[np.ndarray]:
+    def solution(chosen: np.ndarray | slice, prior: float) -> np.ndarray:
+        penalties = np.r_[np.minimum(own, prior), np.zeros(others.shape[1])] + 1e-8
         gram, moments = design[chosen].T @ design[chosen], design[chosen].T @ rows.mean[chosen]
-        return [np.linalg.solve(gram + np.diag(p * penalised + 1e-8), moments) for p in priors]
+        return np.linalg.solve(gram + np.diag(penalties), moments)
 
-    errors = [
-        np.square(rows.mean[held] - design[held] @ solution).sum()
-        for solution in solutions(~held, MEAN_PRIORS)
-    ]
-    return Shift(solutions(slice(None), (MEAN_PRIORS[np.argmin(errors)],))[0][:width])
+    def error(prior: float) -> float:
+        return np.square(rows.mean[held] - design[held] @ solution(~held, prior)).sum()
+
+    return Shift(solution(slice(None), min(MEAN_PRIORS, key=error))[:width])
+
+
+def _residuals(values: np.ndarray, design: np.ndarray) -> np.ndarray:
+    return values - design @ np.linalg.lstsq(design, values)[0]
+
+
+def _own_priors(nuisances: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """James and Stein's for each column that moves the means beyond luck, and else infinity."""
+    priors, sizes = np.full(nuisances.shape[1], math.inf), np.square(nuisances).sum(axis=0)
+    axes = linalg.orth(means, LEAST_VARIANCE**0.5) * len(means) ** 0.5
+    freedom = axes.shape[1]
+    chi_squares = np.square(nuisances.T @ axes).sum(axis=1) / np.maximum(sizes, 1e-8)
+    differs = stats.chi2.sf(chi_squares, freedom) < LUCK
+    priors[differs] = sizes[differs] * freedom / (chi_squares[differs] - freedom)
+    return priors
 
 
 def _whitening(
-    z: np.ndarray, given: np.ndarray, columns: np.ndarray, held: np.ndarray, repeats: int
+    z: np.ndarray, given: np.ndarray, columns: np.ndarray, folds: np.ndarray, repeats: int
 ) -> Whitening:
-    groups = given[:, columns].argmax(axis=1)
+    groups = np.where(given[:, columns].any(axis=1), given[:, columns].argmax(axis=1), -1)
 
     def scatter(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         parts = [z[chosen & (groups == group)] for group in range(len(columns))]
         sizes = np.array([len(part) for part in parts])[:, None, None]
         return np.array([part.T @ part for part in parts]) / repeats, sizes / repeats
 
-    def matrices(sums: np.ndarray, sizes: np.ndarray, prior: float) -> np.ndarray:
-        return _inverse_roots((sums + prior * sums.sum(axis=0) / sizes.sum()) / (sizes + prior))
+    def matrices(sums: np.ndarray, sizes: np.ndarray, prior: float | np.ndarray) -> np.ndarray:
+        pooled = sums.sum(axis=0) / sizes.sum() if sizes.any() else np.eye(z.shape[1])
+        return _inverse_roots((sums + prior * pooled) / (sizes + prior))
 
-    (sums, sizes), (held_sums, held_sizes) = scatter(~held), scatter(held)
-
-    def loss(prior: float) -> float:
-        roots = matrices(sums, sizes, prior)
-        squares = (roots @ roots * held_sums).sum()
-        return 0.5 * squares - held_sizes.ravel() @ np.linalg.slogdet(roots)[1]
-
-    prior = min(COVARIANCE_PRIORS, key=loss)
-    return Whitening(columns, matrices(sums + held_sums, sizes + held_sizes, prior))
+    sums, sizes = scatter(np.ones(len(z), bool))
+    losses = np.zeros((len(COVARIANCE_PRIORS), len(columns)))  # in nats
+    for fold in range(FOLDS):
+        held_sums, held_sizes = scatter(folds == fold)
+        for loss, prior in zip(losses, COVARIANCE_PRIORS, strict=True):
+            roots = matrices(sums - held_sums, sizes - held_sizes, prior)
+            loss += 0.5 * (roots @ roots * held_sums).sum(axis=(1, 2))
+            loss -= held_sizes.ravel() * np.linalg.slogdet(roots)[1]
+    differs = losses[-1] - losses.min(axis=0) > -math.log(LUCK)
+    shared = losses[:, ~differs].sum(axis=1).argmin()
+    priors = np.take(COVARIANCE_PRIORS, np.where(differs, losses.argmin(axis=0), shared))
+    return Whitening(columns, matrices(sums, sizes, priors[:, None, None]))
 
 
 def _inverse_roots(covariances: np.ndarray) -> np.ndarray:

@@ -30,7 +30,9 @@ def quantile_steps(
             mean, deviation = centred[some, axis, None], rows.deviation[some, axis, None]
             below[:, axis] += members[some].T @ ndtr((along - mean) / deviation)
     # The pooled rows count as one more in each group, which may have none of its own.
-    shares = (below + below.sum(axis=0) / len(rows)) / (members.sum(axis=0)[:, None, None] + 1)
+    shares = (below + below.sum(axis=0) / max(1, members.sum())) / (
+        members.sum(axis=0)[:, None, None] + 1
+    )
     shares += OUTER_SHARE * ((np.arange(KNOTS) + 0.5) / KNOTS - shares)
     if room:
         shares = _tilted(shares, rows.mean[:, 0], members, target, room)

@@ -2,11 +2,12 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from chainer_acvae.auditing.features import raw_features
@@ -16,7 +17,7 @@ from chainer_acvae.auditing.whole import DESCRIPTIONS, Options, audit_rows, boun
 from chainer_acvae.core import AcvaeError, Config, in_python, warn_of
 from chainer_acvae.data import Dataset
 from chainer_acvae.data.prepare import tables
-from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of, warn_of_order
+from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, check_order, table_of
 from chainer_acvae.data.readers.table import Table
 from chainer_acvae.training.saved import open_run
 
@@ -26,7 +27,9 @@ def audit_columns(
 ) -> dict[str, Any]:
     """The features that are not codes are the raw ones."""
     seed = options.seed
-    dataset, codes, descriptions = bounded(dataset, seed), {}, DESCRIPTIONS | {"sampled": "codes"}
+    dataset = bounded(dataset.as_released(), seed)
+    codes = {}
+    descriptions = DESCRIPTIONS | {"sampled": "codes"}
     schema, x = dataset.schema, Pair(dataset.train.x, dataset.test.x)
     chosen = np.array([is_code(column.name) for column in schema.stored_features], bool)
     if not chosen.any():
@@ -45,18 +48,18 @@ def audit_columns(
 
 @in_python({"leave out": "leave it out"})
 def audit(
-    codes: Any,
-    nuisance: Any = None,
-    target: Any = None,
+    codes: ArrayLike | os.PathLike,
+    nuisance: ArrayLike | None = None,
+    target: ArrayLike | None = None,
     *,
-    raw: Any = None,
-    held_out: Any = None,
-    split_by: Any = None,
+    raw: ArrayLike | None = None,
+    held_out: ArrayLike | None = None,
+    split_by: ArrayLike | None = None,
     kinds: dict[str, str] | None = None,
     not_missing: dict[str, str] | None = None,
     seed: int = 0,
     quick: bool = False,
-    network: Any = None,
+    network: Callable | None = None,
 ) -> dict[str, Any]:
     """What new adversaries learn from any `codes`, as the content of audit.json.
 
@@ -77,13 +80,13 @@ def audit(
         raise AcvaeError("to audit codes, give their nuisance")
     rows = len(Arrays.of("codes", codes, {}).x)
     others = {"target": target, "raw": raw, "held_out": held_out, "split_by": split_by}
-    warn_of_order(codes, {"nuisance": nuisance, **others})
+    check_order(codes, {"nuisance": nuisance, **others})
     named = (
         dict(nuisance.items())
         if isinstance(nuisance, pd.DataFrame)
         else {_name(nuisance, "nuisance"): nuisance}
     )
-    settings: Any = {"nuisance": list(map(str, named)), "kinds": kinds or ()}
+    settings: dict[str, Any] = {"nuisance": list(map(str, named)), "kinds": kinds or ()}
     settings["not_missing"] = not_missing or ()
     config = Config(**settings, data="memory", cond="partial", seed=seed)
     if target is not None:
@@ -100,7 +103,7 @@ def audit(
         | dict(numbers).keys()
     )
 
-    def table(mask: Any = slice(None)) -> Table:
+    def table(mask: np.ndarray | slice = slice(None)) -> Table:
         return table_of(
             "the rows", [(name, values[mask]) for name, values in columns], frozenset(measured)
         )
@@ -116,14 +119,17 @@ def audit(
     return audit_columns(dataset, dict(numbers).__contains__, Options(seed, quick))
 
 
-def _name(values: Any, default: str) -> str:
+def _name(values: ArrayLike, default: str) -> str:
     return name if isinstance(name := getattr(values, "name", None), str) else default
 
 
-def _columns(argument: str, values: Any, rows: int, taken: Any) -> list[tuple[str, pd.Series]]:
-    if not isinstance(values, pd.DataFrame):
+def _columns(
+    argument: str, values: ArrayLike, rows: int, taken: Container[str]
+) -> list[tuple[str, pd.Series]]:
+    frame: pd.DataFrame = values
+    if not isinstance(frame, pd.DataFrame):
         array = as_array(argument, values)
-        values = pd.DataFrame(array.reshape(len(array), -1))
-    if len(values) != rows:
-        raise AcvaeError(f"{argument} has {len(values):,} rows, and codes has {rows:,}")
-    return [(f"{argument}[{name}]", column) for name, column in values.items() if name not in taken]
+        frame = pd.DataFrame(array.reshape(len(array), -1))
+    if len(frame) != rows:
+        raise AcvaeError(f"{argument} has {len(frame):,} rows, and codes has {rows:,}")
+    return [(f"{argument}[{name}]", column) for name, column in frame.items() if name not in taken]

@@ -6,6 +6,8 @@ A Gaussian's log density is linear in the products of a code's entries, and thos
 all that EM needs. So one product of matrices serves every component of every mixture at once.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import optimize, special
 
@@ -36,14 +38,19 @@ def with_mixtures(
     blind = special.log_softmax(np.log(np.bincount(task.fit_c)))
     outputs = np.vstack([validation_outputs, network.outputs]) - blind
     members = np.dstack([outputs, log_densities(task, np.vstack([z, task.test]), rng, effort)])
-    members = np.maximum(special.log_softmax(members, axis=1), -SUREST)
-    known, asked = np.split(members, [len(c)])
+    return vote(members[: len(c)], c, members[len(c) :], np.bincount(task.fit_c))
+
+
+def vote(known: np.ndarray, c: np.ndarray, asked: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Logits for `asked`, from log densities of (rows, groups, members), weighted to suit `c`."""
+    blind = special.log_softmax(np.log(sizes))
+    known, asked = (np.maximum(special.log_softmax(m, axis=1), -SUREST) for m in (known, asked))
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         value, by_logits = loss_and_gradient(blind + known @ weights, c, False)
         return value, np.tensordot(by_logits, known)
 
-    count = members.shape[2]
+    count = known.shape[2]
     bounds = [(LEAST_WEIGHT, None)] * count
     return blind + asked @ optimize.minimize(loss, [1 / count] * count, jac=True, bounds=bounds).x
 
@@ -52,18 +59,30 @@ def log_densities(
     task: Task, asked: np.ndarray, rng: np.random.Generator, effort: float = 1.0
 ) -> np.ndarray:
     """(rows, groups, families), but for a constant. The task's codes are whitened."""
-    asked, sizes = products(asked), np.bincount(task.fit_c)
     typical, most = round(len(task.fit) / task.classes), COMPONENTS_PER_AXIS * task.fit.shape[1]
     counts = {1, *(np.clip(typical // each, 1, most) for each in ROWS_PER_COMPONENT)}
+    return by_families(task, asked, sorted(counts), PRIOR_ROWS, rng, effort)
+
+
+def by_families(
+    task: Task,
+    asked: np.ndarray,
+    counts: Sequence[int],
+    prior_rows: int,
+    rng: np.random.Generator,
+    effort: float,
+) -> np.ndarray:
+    """A family is several mixtures with one of the `counts` of components."""
+    asked, sizes = products(asked), np.bincount(task.fit_c)
     found = np.empty((len(asked), task.classes, len(counts)))
     for group, size in enumerate(sizes):
         rows = np.flatnonzero(task.fit_c == group)
         draws = [task.redraw(rows, rng) for _ in range(DRAWS)] if task.redraw else [task.fit[rows]]
         drawn = list(map(products, draws))
-        for family, count in enumerate(sorted(counts)):
+        for family, count in enumerate(counts):
             affordable = int(effort * WORK / (len(task.fit) * count * (asked.shape[1] + EXP_COST)))
             mixtures = 1 if count == 1 else np.clip(affordable, 1, MOST_MIXTURES)
-            weights = _fitted(draws[0], drawn, (mixtures, min(count, size)), rng)
+            weights = _fitted(draws[0], drawn, (mixtures, min(count, size)), prior_rows, rng)
             parts = np.split(asked, range(ROWS_AT_ONCE, len(asked), ROWS_AT_ONCE))
             found[:, group, family] = np.concatenate([_mixed(weights @ part.T) for part in parts])
     return found
@@ -81,7 +100,11 @@ def _mixed(terms: np.ndarray) -> np.ndarray:
 
 
 def _fitted(
-    z: np.ndarray, draws: list[np.ndarray], shape: tuple[int, int], rng: np.random.Generator
+    z: np.ndarray,
+    draws: list[np.ndarray],
+    shape: tuple[int, int],
+    prior_rows: int,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """EM for (mixtures, components), each begun at a row. Its passes take the draws in turn."""
     (mixtures, count), width = shape, z.shape[1]
@@ -92,8 +115,11 @@ def _fitted(
     nearness = centres @ z.T.astype("float32") - 0.5 * np.square(centres).sum(2, keepdims=True)
     shares = (nearness == nearness.max(axis=1, keepdims=True)).astype("float32")
     sums = shares.reshape(-1, len(z)) @ draws[0]
-    for step in range(ITERATIONS if count > 1 else len(draws)):
-        weights, drawn, new = _weights(sums, prior), draws[step % len(draws)], np.zeros_like(sums)
+    passes = ITERATIONS if count > 1 else len(draws)
+    for step in range(passes):
+        weights = _weights(sums, prior, prior_rows)
+        drawn = draws[step % len(draws)]
+        new = np.zeros_like(sums)
         for part in np.split(drawn, range(ROWS_AT_ONCE, len(drawn), ROWS_AT_ONCE)):
             shares = (weights @ part.T).reshape(*shape, -1)
             shares -= shares.max(axis=1, keepdims=True)
@@ -101,18 +127,18 @@ def _fitted(
             shares /= shares.sum(axis=1, keepdims=True)
             new += shares.reshape(len(sums), -1) @ part
         # The last passes are averaged, so that every draw counts.
-        sums += (new - sums) / max(1, step + 1 - (ITERATIONS - len(draws) if count > 1 else 0))
-    return _weights(sums, prior)
+        sums += (new - sums) / max(1, step + 1 - (passes - len(draws)))
+    return _weights(sums, prior, prior_rows)
 
 
-def _weights(sums: np.ndarray, prior: np.ndarray) -> np.ndarray:
+def _weights(sums: np.ndarray, prior: np.ndarray, prior_rows: int) -> np.ndarray:
     """From each component's sums of `products`, the weights on them that give its log density."""
     (i, j), width, sums = np.triu_indices(len(prior)), len(prior), sums.astype(float)
     rows = sums[:, -1:] + 1e-3
     means, scatter = sums[:, len(i) : -1] / rows, np.empty((len(sums), width, width))
     scatter[:, i, j] = scatter[:, j, i] = sums[:, : len(i)]
     scatter -= (rows * means)[:, :, None] * means[:, None]
-    covariances = (scatter + PRIOR_ROWS * prior) / (rows + PRIOR_ROWS)[..., None]
+    covariances = (scatter + prior_rows * prior) / (rows + prior_rows)[..., None]
     covariances += RIDGE * np.eye(width)
     precisions, log_volumes = np.linalg.inv(covariances), np.linalg.slogdet(covariances)[1]
     linear = (precisions @ means[..., None])[..., 0]

@@ -41,12 +41,14 @@ def size_for(rows: int) -> Size:
     return Size(hidden, min(1_024, max(32, rows // 32)), max(150, min(rows, 400), rows // 14))
 
 
-def train_patiently(task: Task, rng: np.random.Generator, effort: float = 1.0) -> Trained:
+def train_patiently(
+    task: Task, rng: np.random.Generator, effort: float = 1.0, size: Size | None = None
+) -> Trained:
     """The running average of the weights is judged, so that the rate need never fall.
 
     `effort` is the share of `MOST_STEPS` that it may take.
     """
-    task, size = task.whitened(), size_for(len(task.fit))
+    task, size = task.whitened(), size or size_for(len(task.fit))
     sizes = task.fit.shape[1], *[size.hidden] * LAYERS, task.classes or 1
     network, score = Perceptron.drawn(sizes, rng, "float32"), _Validation(task, rng)
     optimizer, average = Soap(network.layers, DECAY), copy.deepcopy(network)

@@ -1,16 +1,25 @@
 """One figure for what codes leak and one for what they keep, quickly enough to choose by."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
 from chainer_acvae.auditing.adversaries import Adversary, attack, scores_of
+from chainer_acvae.auditing.bins import binned
 from chainer_acvae.auditing.features import raw_features
-from chainer_acvae.auditing.rows import Exposure, Pair, check_nuisance, majority_share, subjects_of
-from chainer_acvae.auditing.scores import Scores, Z
+from chainer_acvae.auditing.rows import (
+    Exposure,
+    Pair,
+    check_nuisance,
+    majority_share,
+    nuisances_of,
+    subjects_of,
+)
+from chainer_acvae.auditing.scores import as_auc
 from chainer_acvae.core import stream
 from chainer_acvae.data import Dataset
 from chainer_acvae.inference.posteriors import Posteriors
@@ -20,6 +29,8 @@ TREES, TREE_ROWS, TREE_CELLS = 30, 3_000, 60_000
 DOMINANT = 0.85  # beside so common a class, accuracy hardly sees the others
 LEAST_DRAWS = 1_000  # of held-out codes, so that the noise adds little to the rows' own chance
 EFFORT = 0.3  # of the patient adversary's most steps, as a choice may need several
+
+Choice = TypeVar("Choice")
 
 
 class LeakAndKept(NamedTuple):
@@ -34,7 +45,7 @@ class LeakAndKept(NamedTuple):
 class Judge:
     """Learns from codes of a data set's training rows, and scores on those of its held-out rows.
 
-    The leak is the worst AUC over the nuisances. What is kept is the accuracy or R² for the
+    The leak is the worst AUC of any group. What is kept is the accuracy or R² for the
     target or, if there is none, R² for the features.
     """
 
@@ -43,15 +54,16 @@ class Judge:
         self.seed, self.repeats = seed, -(-LEAST_DRAWS // len(held))
         self._order = np.tile(np.arange(len(held)), self.repeats)
         self._subjects = subjects_of(dataset)
-        pairs = map(Pair, train.s.T, held.s.T)
-        self._nuisances = list(zip(schema.stored_nuisances, pairs, strict=True))
+        self._nuisances = nuisances_of(dataset)
         for column, values in self._nuisances:
             check_nuisance(values, column.continuous, column.name, "validation")
         if schema.target and train.y is not None and held.y is not None:
             self._classes = len(schema.target.categories)
             self._signal = Pair(_wanted(train.y[:, 0], self._classes), held.y[self._order])
             self.balanced = bool(self._classes) and majority_share(train.y) > DOMINANT
-            score = "balanced " * self.balanced + "accuracy" if self._classes else "R²"
+            score = "accuracy" if self._classes else "R²"
+            if self.balanced:
+                score = "balanced accuracy"
             self.kept_name = f"{score} for {schema.target.name}"
         else:
             raw = raw_features(Pair(train.x, held.x), schema.layouts.x, seed)[0]
@@ -75,7 +87,7 @@ class Judge:
             if column.is_new(values.test):  # one draw, or an adversary would meet a row's others
                 once = {"sampled": Pair(codes.train, codes.test[: len(values.test)])}
                 seen = Exposure(values, once, posteriors, self._subjects, *about)
-                seen, repeats = seen.meeting_new_groups(self.seed), 1
+                seen = seen.meeting_new_groups(self.seed)
                 own = Probes(seen.codes["sampled"].train, self.seed)
             else:
                 subjects = self._subjects and self._repeated(self._subjects)
@@ -83,8 +95,8 @@ class Judge:
                 seen = Exposure(
                     self._repeated(values), {"sampled": codes}, drawn_from, subjects, *about
                 )
-                own, repeats = probes, 1 if subjects else self.repeats
-            leaks.append(worst_leak(own, seen, also, repeats))
+                own, seen = probes, replace(seen, repeats=self.repeats)
+            leaks.append(worst_leak(own, seen, also))
         kept = max(map(self._kept, probes.guesses(self._signal.train, codes.test)))
         return LeakAndKept(*max(leaks), *kept)
 
@@ -142,27 +154,32 @@ class Probes:
         return np.hstack([z, np.maximum(z @ self._directions + self._offsets, 0)])
 
 
-def worst_leak(
-    probes: Probes, rows: Exposure, also: Sequence[Adversary], repeats: int
-) -> tuple[float, float]:
-    """With its standard error, if the test rows are each there `repeats` times."""
+def worst_leak(probes: Probes, rows: Exposure, also: Sequence[Adversary]) -> tuple[float, float]:
+    """With its standard error."""
     labels = rows.labels(probes.seed)
     guesses = probes.guesses(_wanted(labels.known, labels.classes), rows.codes["sampled"].test)
-    scores = [scores_of(each.astype(float), labels) for each in guesses]
+    scores = [scores_of(each.astype(float), labels, rows.repeats) for each in guesses]
     scores += filter(None, (attack(each, rows, "sampled", probes.seed, EFFORT) for each in also))
-    leak, error = max(map(as_auc, scores))
-    return leak, error * math.sqrt(repeats)
+    leaks = list(map(as_auc, scores))
+    if rows.continuous and (bins := binned(rows)):
+        leaks.append(worst_leak(probes, bins, also))
+    return max(leaks)
 
 
-def as_auc(scores: Scores) -> tuple[float, float]:
-    """With its standard error. R² counts as the share of pairs that so good a guess orders
-    rightly, if both are Gaussian: that is what AUC is for two groups."""
-    if "auc" in scores:
-        low, value, high = scores["auc_interval"][0], scores["auc"], scores["auc_interval"][1]
-    else:
-        r2 = np.clip([scores["r2_interval"][0], scores["r2"], scores["r2_interval"][1]], 0, 1)
-        low, value, high = 0.5 + np.arcsin(np.sqrt(r2)) / math.pi
-    return float(value), float(high - low) / (2 * Z)
+def settled(
+    contenders: Callable[[], Sequence[Choice]], check: Callable[[Choice], Choice], most: int
+) -> list[Choice]:
+    """Checks those that lead on the quick scores, until all that lead have been checked.
+
+    A check is slow, and can only make a choice look worse, so the others need none.
+    """
+    checked: list[Choice] = []
+    while len(checked) < most:
+        waiting = [each for each in contenders() if each not in checked]
+        if not waiting:
+            break
+        checked.append(check(waiting[0]))
+    return checked
 
 
 def _wanted(values: np.ndarray, classes: int) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Which rows an adversary learns from, stops on, and is scored on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,11 +8,14 @@ import numpy as np
 from sklearn.preprocessing import StandardScaler
 
 from chainer_acvae.core import AcvaeError, stream
-from chainer_acvae.data import Dataset
+from chainer_acvae.data import Column, Dataset
 from chainer_acvae.inference.posteriors import Posteriors
 
 MIN_TRAINING_ROWS, MIN_TEST_ROWS = 20, 10
 VALIDATION_SHARE, MAX_VALIDATION_ROWS = 0.15, 5_000
+MOST_HALVED_TRAINING_ROWS = 10_000  # a model learns more rows than that less by heart
+TEST_DRAWS, MOST_REPEATS = 10_000, 20
+MOST_COMBINATIONS = 100
 ROWS_TO_HALVE = 2_000  # half of fewer test rows would give too rough a score
 # After standardising, a direction with less variance than this is float32's rounding.
 ROUNDING_VARIANCE = 1e-12
@@ -74,11 +77,16 @@ class Labels:
             self.known, self.test = (c.train - middle) / scale, (c.test - middle) / scale
             return
         seen, self.known = np.unique(c.train, return_inverse=True)
+        self._seen = seen.astype(int)
         # Categories that only the test rows have share one more number, which is never guessed.
         self.classes = len(seen)
         self.test = np.where(np.isin(c.test, seen), np.searchsorted(seen, c.test), self.classes)
         if self.test.min() == self.classes:
             raise AcvaeError(f"no value of {name!r} in the test rows occurs in the training rows")
+
+    def category(self, number: int) -> int | None:
+        """From an adversary's numbering to the column's. None stands for all unseen ones."""
+        return int(self._seen[number]) if number < self.classes else None
 
     def task(self, rows: Pair, posteriors: Pair | None = None) -> Task:
         train, held, known = rows.train, self.held, self.known
@@ -99,6 +107,10 @@ class Exposure:
     subjects: Pair | None = None
     continuous: bool = False
     name: str = "the nuisance"
+    groups: Sequence[str] = ()  # their names
+    repeats: int = 1  # how often the test rows are all there, each time with new noise
+    # Where the model is known: `invented_outputs`, with the model and its rows filled in.
+    by_inventing: Callable[..., np.ndarray | None] | None = None
 
     def labels(self, seed: int) -> Labels:
         return Labels(self.c, self.continuous, self.name, seed, self.subjects)
@@ -119,6 +131,27 @@ class Exposure:
         """For an adversary that learns from half of them, and from no training row."""
         if len(self.c.test) < ROWS_TO_HALVE:
             return None
+        return self._halved(seed)
+
+    def among_training_rows(self, seed: int) -> "Exposure | None":
+        """People release these too. An adversary learns from half, and is scored on the others."""
+        order = stream(seed, "audit training rows").permutation(len(self.c.train))
+        some = np.sort(order[:MOST_HALVED_TRAINING_ROWS])
+        return self.changed(lambda rows: Pair(rows.train[some[:0]], rows.train[some]))._halved(seed)
+
+    def redrawn(self, seed: int) -> "Exposure":
+        """With several codes of each test row, so that less of a small group's score is luck."""
+        rows = len(self.c.test)
+        repeats = min(MOST_REPEATS, TEST_DRAWS // rows)
+        if not self.posteriors or self.repeats > 1 or repeats < 2:
+            return self
+        order = np.tile(np.arange(rows), repeats)
+        again = self.changed(lambda pair: Pair(pair.train, pair.test[order]))
+        drawn = self.posteriors.test[order].sample(stream(seed, "audit redraws"))
+        codes = {"sampled": Pair(self.codes["sampled"].train, drawn)}
+        return replace(again, codes=codes, repeats=repeats, by_inventing=self.by_inventing)
+
+    def _halved(self, seed: int) -> "Exposure | None":
         half = self._shown(self._half(seed), np.zeros(len(self.c.train), bool))
         try:
             check_nuisance(half.c, self.continuous, self.name)
@@ -140,12 +173,17 @@ class Exposure:
             both = old.joined(new) if isinstance(old, Posteriors) else np.concatenate([old, new])
             return Pair(both, rows.test[~shown])
 
+        return self.changed(divided)
+
+    def changed(self, change: Callable[[Pair], Pair]) -> "Exposure":
         return replace(
             self,
-            c=divided(self.c),
-            codes={kind: divided(rows) for kind, rows in self.codes.items()},
-            posteriors=self.posteriors and divided(self.posteriors),
-            subjects=self.subjects and divided(self.subjects),
+            c=change(self.c),
+            codes={kind: change(rows) for kind, rows in self.codes.items()},
+            posteriors=self.posteriors and change(self.posteriors),
+            subjects=self.subjects and change(self.subjects),
+            repeats=1,
+            by_inventing=None,  # which knows the rows as they were
         )
 
 
@@ -184,6 +222,29 @@ def validation_rows(
     mask = np.zeros(len(c), bool)
     mask[order[((np.arange(count) + 0.5) * len(order) / max(count, 1)).astype(int)]] = True
     return mask
+
+
+def nuisances_of(dataset: Dataset) -> list[tuple[Column, Pair]]:
+    """Each with its values. Then their combinations, which can leak where none does alone."""
+    schema = dataset.schema
+    values = map(Pair, dataset.train.s.T, dataset.test.s.T)
+    by_column = dict(zip(schema.stored_nuisances, values, strict=True))
+    found = [(column, by_column[column]) for column in schema.nuisances]
+    grouped = [
+        (column, c) for column, c in found if column.categories and not column.is_new(c.test)
+    ]
+    if len(grouped) < 2:
+        return found
+    rows = np.column_stack([np.concatenate(c) for _, c in grouped]).astype(int)
+    combinations, numbers = np.unique(rows, axis=0, return_inverse=True)
+    if len(combinations) > min(MOST_COMBINATIONS, len(dataset.train) // 2):
+        return found
+    labels = tuple(
+        " with ".join(column.categories[n] for (column, _), n in zip(grouped, each, strict=True))
+        for each in combinations
+    )
+    joint = Column(" with ".join(column.name for column, _ in grouped), "categorical", labels)
+    return [*found, (joint, Pair(*np.split(numbers.ravel(), [len(dataset.train)])))]
 
 
 def subjects_of(dataset: Dataset) -> Pair | None:

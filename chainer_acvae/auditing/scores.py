@@ -1,14 +1,18 @@
 """Scores of outputs on test rows, with 95% intervals, and the test against chance."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from scipy import special, stats
 
+from chainer_acvae.auditing.exposed import LUCK, most_exposed
+
 Z = float(stats.norm.ppf(0.975))
 # Mixed into the probabilities, so that one confident mistake costs a finite number of nats.
 UNIFORM_SHARE = 1e-6
+SAME = 1e-9  # two groups have one AUC, but for rounding
 
 Scores = dict[str, Any]
 
@@ -31,6 +35,16 @@ class Subjects:
         pairs = np.unique(np.column_stack([groups, self._of_row]), axis=0)
         return int(np.unique(pairs[:, 0], return_counts=True)[1].min())
 
+    def pooled_leak(self, evidence: np.ndarray, groups: np.ndarray) -> float | None:
+        """The most exposed group's AUC from all of a subject's rows, if it is more than luck."""
+        if not self.each_has_one_value:
+            return None
+        means = [np.bincount(self._of_row, column * self._weights) for column in evidence.T]
+        own = np.zeros(self.count, int)
+        own[self._of_row] = groups
+        exposed = most_exposed(np.transpose(means), own, None)[0]
+        return exposed["auc"] if exposed["beyond_chance"] else None
+
     def variance(self, influence: np.ndarray) -> float:
         """Of a score that each row moves by its `influence`.
 
@@ -52,9 +66,12 @@ class Subjects:
 
 
 def classification_scores(
-    logits: np.ndarray, c: np.ndarray, subjects: np.ndarray | None = None
+    logits: np.ndarray, c: np.ndarray, subjects: np.ndarray | None = None, repeats: int = 1
 ) -> Scores:
-    """Balanced accuracy and one-against-the-rest AUC are means over the categories in `c`."""
+    """Balanced accuracy and one-against-the-rest AUC are means over the categories in `c`.
+
+    `leak` is the highest AUC that is more than luck. The rows may all be there `repeats` times.
+    """
     present, group, counts = np.unique(c, return_inverse=True, return_counts=True)
     rows, hits = len(c), logits.argmax(axis=1) == c
     recalls = np.bincount(group, hits) / counts
@@ -65,48 +82,95 @@ def classification_scores(
     q = (1 - UNIFORM_SHARE) * np.exp(log_q[np.arange(rows), c]) + UNIFORM_SHARE / logits.shape[1]
     gains = np.log(q * rows / counts[group])  # their mean is H(c) − cross-entropy
 
+    # The draws of one row are lucky together, as a subject's rows are.
+    alike = np.arange(rows) % (rows // repeats) if repeats > 1 else None
+    if alike is not None:
+        draws = Subjects(alike, c)
+        auc_p, gained = draws.p_value(terms), draws.log_ratio(np.log(q), group)
+    else:
+        gained = gains.sum()
+    exposed, variance = most_exposed(
+        evidence[:, present], group, alike if subjects is None else subjects
+    )
+    exposed["rows"] //= repeats
+    exposed |= _share("auc", exposed["auc"], variance, exposed["rows"])
+    # With few subjects even a plain leak could be luck, which must not pass for none.
+    leak = max(auc if auc_p < LUCK else 0.5, exposed["auc"] if exposed["beyond_chance"] else 0.5)
+
     # Near 1, DeLong's estimate vanishes. So AUC is held to be no surer than a share of thrice the
     # rows, as it is at chance; or of one group's subjects, as it is at worst.
-    units, fewest, surest, log_ratio = rows, counts.min(), 3 * rows, gains.sum()
+    units, fewest, surest = rows // repeats, counts.min() // repeats, 3 * rows // repeats
     if whose := None if subjects is None else Subjects(subjects, c):
         units, fewest = whose.count, whose.in_smallest(group)
         surest = fewest if whose.each_has_one_value else surest
-        auc_p, log_ratio = max(auc_p, whose.p_value(terms)), whose.log_ratio(np.log(q), group)
-    accuracy_variance = _variance((hits - hits.mean()) / rows, whose)
-    recall_variance = _variance((hits - recalls[group]) / counts[group] / len(present), whose)
-    if auc_variance := _variance(by_row, whose):
+        auc_p, gained = max(auc_p, whose.p_value(terms)), whose.log_ratio(np.log(q), group)
+    # Intervals are those of one draw for each row.
+    accuracy_variance = _variance((hits - hits.mean()) / rows, whose, repeats)
+    recall_variance = _variance(
+        (hits - recalls[group]) / counts[group] / len(present), whose, repeats
+    )
+    if auc_variance := _variance(by_row, whose, repeats):
         auc_variance = max(auc_variance, auc * (1 - auc) / surest)
     # The likelihood ratio against the best guess that ignores the codes exceeds 1/p with
     # probability p at most. It sees one exposed category among many, which mean AUC dilutes.
-    ratio_p = math.exp(-max(log_ratio, 0))
+    ratio_p = math.exp(-max(gained, 0))
     return {
         **_share("accuracy", hits.mean(), accuracy_variance, units),
         **_share("balanced_accuracy", recalls.mean(), recall_variance, fewest),
         **_share("auc", auc, auc_variance, fewest),
-        **_score("mutual_information", gains.mean(), *_interval(gains.mean(), gains, whose)),
+        **_score(
+            "mutual_information", gains.mean(), *_interval(gains.mean(), gains, whose, repeats)
+        ),
         "p_value": min(1.0, 2 * min(auc_p, ratio_p)),
+        "exposed": exposed | {"group": int(present[exposed["group"]])},
+        "leak": leak,
+        "pooled": whose and whose.pooled_leak(evidence[:, present], group),
     }
 
 
 def regression_scores(
-    predicted: np.ndarray, c: np.ndarray, subjects: np.ndarray | None = None
+    predicted: np.ndarray, c: np.ndarray, subjects: np.ndarray | None = None, repeats: int = 1
 ) -> Scores:
     whose = None if subjects is None else Subjects(subjects, c)
     errors, spreads = (predicted - c) ** 2, (c - c.mean()) ** 2
     unexplained = errors.mean() / spreads.mean()
-    low, high = _interval(1 - unexplained, (errors - unexplained * spreads) / spreads.mean(), whose)
+    low, high = _interval(
+        1 - unexplained, (errors - unexplained * spreads) / spreads.mean(), whose, repeats
+    )
     r2 = np.array([1 - unexplained, low, min(high, 1)])
     # Ranks are bounded, which keeps the normal approximation sound if c has heavy tails.
     ranks = stats.rankdata(predicted)
     correlation = np.corrcoef(ranks, c)[0, 1] if np.ptp(ranks) else -math.inf
-    p_value = float(stats.norm.sf(correlation * math.sqrt(len(c) - 1)))
+    p_value = float(stats.norm.sf(correlation * math.sqrt(len(c) // repeats - 1)))
+    leak = r2_as_auc(r2[0]) if p_value < LUCK else 0.5
     if whose:
         p_value = max(p_value, whose.p_value((ranks - ranks.mean()) * (c - c.mean())))
     return {
         **_score("r2", *r2),
         **_score("mutual_information", *(-0.5 * np.log(np.maximum(1 - r2, 1e-12)))),
         "p_value": p_value,
+        "leak": leak,
     }
+
+
+def as_auc(scores: Mapping[str, Any]) -> tuple[float, float]:
+    """The one figure for a leak, with its standard error.
+
+    It is the most exposed group's AUC if that is more than luck, and else the mean over groups.
+    """
+    exposed = scores.get("exposed")
+    if "r2" in scores:
+        low, high, value = map(r2_as_auc, (*scores["r2_interval"], scores["r2"]))
+    elif exposed and exposed["beyond_chance"] and exposed["auc"] > scores["auc"] + SAME:
+        (low, high), value = exposed["auc_interval"], exposed["auc"]
+    else:
+        (low, high), value = scores["auc_interval"], scores["auc"]
+    return float(value), float(high - low) / (2 * Z)
+
+
+def r2_as_auc(r2: float) -> float:
+    """The share of pairs that so good a guess orders rightly, if both are Gaussian."""
+    return 0.5 + math.asin(math.sqrt(min(max(r2, 0), 1))) / math.pi
 
 
 def predictor_scores(
@@ -129,7 +193,8 @@ def predictor_scores(
 
 def of_a_target(scores: Scores) -> Scores:
     """Without those that judge a leak."""
-    return {k: v for k, v in scores.items() if not k.startswith(("mutual_information", "p_value"))}
+    of_leaks = "mutual_information", "p_value", "exposed", "leak", "pooled"
+    return {name: value for name, value in scores.items() if not name.startswith(of_leaks)}
 
 
 def quartile_groups(values: np.ndarray) -> np.ndarray:
@@ -169,8 +234,10 @@ def _auc(
     return float(aucs.mean()), influence / classes, terms[np.arange(rows), group], p_value
 
 
-def _variance(influence: np.ndarray, subjects: Subjects | None) -> float:
-    return max(float(influence @ influence), subjects.variance(influence) if subjects else 0)
+def _variance(influence: np.ndarray, subjects: Subjects | None, repeats: int = 1) -> float:
+    return max(
+        repeats * float(influence @ influence), subjects.variance(influence) if subjects else 0
+    )
 
 
 def _share(name: str, share: float, variance: float, rows: int) -> Scores:
@@ -183,10 +250,12 @@ def _share(name: str, share: float, variance: float, rows: int) -> Scores:
     return _score(name, share, np.clip(middle - half, 0, share), np.clip(middle + half, share, 1))
 
 
-def _interval(value: float, parts: np.ndarray, subjects: Subjects | None) -> tuple[float, float]:
+def _interval(
+    value: float, parts: np.ndarray, subjects: Subjects | None, repeats: int = 1
+) -> tuple[float, float]:
     """For a score that varies as the mean of `parts` does."""
     influence = (parts - parts.mean()) / math.sqrt(len(parts) * (len(parts) - 1))
-    half = Z * math.sqrt(_variance(influence, subjects))
+    half = Z * math.sqrt(_variance(influence, subjects, repeats))
     return value - half, value + half
 
 

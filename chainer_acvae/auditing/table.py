@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from chainer_acvae.auditing.verdict import adversary_name
+from chainer_acvae.auditing.verdict import adversary_name, parts
+from chainer_acvae.core import listed
 
 HEADINGS = {
     "accuracy": "accuracy",
     "balanced_accuracy": "balanced accuracy",
-    "auc": "AUC",
+    "auc": "mean AUC",
     "r2": "R²",
     "mutual_information": "MI bound (nats)",
 }
@@ -16,9 +17,7 @@ HEADINGS = {
 
 def table(audit: Mapping[str, Any]) -> str:
     """Every score, under the codes that it was measured on. The verdict is not in it."""
-    lines = _leak(audit, audit["held_out"])
-    for other in audit.get("other_nuisances", ()):
-        lines += ["", *_leak(other, audit["held_out"])]
+    lines = [line for part in parts(audit) for line in ("", *_leak(part, audit["held_out"]))][1:]
     if kept := audit.get("kept"):
         labels = [f"{audit['codes'][r['codes']]}, {adversary_name(r)}" for r in kept["results"]]
         title = f"A new probe's prediction of {kept['target']}{_majority(kept)}:"
@@ -29,6 +28,21 @@ def table(audit: Mapping[str, Any]) -> str:
         title = f"The model's own prediction of {predictor['target']}{_majority(predictor)}:"
         lines += ["", title, *_block(labels, results)]
     return "\n".join(lines)
+
+
+def summary(audit: Mapping[str, Any]) -> str:
+    """A line for each kind of code."""
+    columns = [["", *audit["codes"].values()]]
+    leaks = [audit["leak"][kind] for kind in audit["codes"]]
+    cells = (
+        f"{it['auc']:.3f}{'' if it['beyond_chance'] else ' (could be chance)'}" for it in leaks
+    )
+    columns.append(["leak (AUC)", *cells])
+    if kept := audit["kept"]:
+        score = "r2" if kept["majority_share"] is None else "accuracy"
+        title = f"{HEADINGS[score]} for {kept['target']}"
+        columns.append([title, *(f"{result[score]:.3f}" for result in kept["results"])])
+    return "\n".join(_aligned(columns))
 
 
 def _majority(part: Mapping[str, Any]) -> str:
@@ -60,11 +74,11 @@ def _leak(audit: Mapping[str, Any], held_out: str) -> list[str]:
     if bound := audit.get("bound"):
         lines += [
             "",
-            f"The best possible AUC on sampled codes is at most {bound['auc']:.3f}, with 95% "
-            "confidence.",
-            f"Its estimate is {bound['estimate']:.3f}, where shuffled groups give "
-            f"{bound['shuffled']:.3f}.",
-            "That assumes independent rows that no choice has seen, and one secret draw for each.",
+            f"The best possible AUC of any group on sampled codes is at most {bound['auc']:.3f}, "
+            "with 95% confidence.",
+            f"It is highest for {bound['rows']} rows. Its estimate is {bound['estimate']:.3f}, "
+            f"where shuffled groups give {bound['shuffled']:.3f}.",
+            "That assumes independent rows that no choice has seen, and one draw for each.",
         ]
     elif cause := audit.get("no_bound_because"):
         lines += ["", f"There is no bound on the best possible adversary, as {cause}."]
@@ -80,6 +94,17 @@ def _block(labels: Sequence[str], results: Sequence[Mapping[str, Any]]) -> list[
             columns.append([heading, *(_cell(result, score) for result in results)])
     if "parity_gap" in results[0]:
         columns.append(["parity gap", *(f"{result['parity_gap']:.3f}" for result in results)])
+    if "exposed" in results[0]:
+        columns.append(["most exposed group", *(_exposed(r["exposed"]) for r in results)])
+    return _aligned(columns)
+
+
+def _exposed(group: Mapping[str, Any]) -> str:
+    doubt = "" if group["beyond_chance"] else f" (chance reaches {group['chance']:.3f})"
+    return f"{group['auc']:.3f} {listed([group['group']])}{doubt}"
+
+
+def _aligned(columns: Sequence[Sequence[str]]) -> list[str]:
     padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
     return [("  " + "  ".join(row)).rstrip() for row in zip(*padded, strict=True)]
 

@@ -63,7 +63,8 @@ def initial_network(
     sizes, layers = [task.fit.shape[1], *recipe.hidden, task.classes or 1], list[np.ndarray]()
     for fan_in, fan_out in itertools.pairwise(sizes):
         matrix = (rng.standard_normal((fan_in, fan_out)) / math.sqrt(fan_in)).astype(dtype)
-        scales = [np.ones(fan_out)] * (recipe.batch_norm and len(layers) < len(recipe.hidden))
+        is_normalised = recipe.batch_norm and len(layers) < len(recipe.hidden)
+        scales = [np.ones(fan_out)] if is_normalised else []
         layers.append(np.vstack([matrix, *scales, np.zeros(fan_out)], dtype=dtype))
     if not recipe.published:
         # Start near the best guess that ignores the codes: no step goes on unlearning noise.

@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from chainer_acvae.cli.common import (
-    READING_FORMS,
-    READING_HELP,
     Commands,
     add_command,
     add_run_arguments,
+    add_setting,
     model_of,
     seed,
 )
-from chainer_acvae.core import READING, AcvaeError, counted, flag, items, listed
+from chainer_acvae.core import READING, AcvaeError, counted, items, listed
+from chainer_acvae.data.readers import names
+from chainer_acvae.folders.audit_files import known_leak
 from chainer_acvae.inference.model import Model
 
 if TYPE_CHECKING:  # each command imports these itself: Arrow and pandas would delay the others
@@ -23,6 +24,7 @@ if TYPE_CHECKING:  # each command imports these itself: Arrow and pandas would d
     from chainer_acvae.inference.serving import Encoding
 
 OUTPUT_HELP = "a .csv, .tsv, .parquet or .npz file"
+SEED_HELP = "repeats the noise for the same rows; keep it secret (default: new noise each time)"
 MEAN_WARNING = (
     "Warning: posterior means leak more of the nuisance than sampled codes do, and the "
     "training bound does not cover them; `acvae audit` measures both."
@@ -35,7 +37,7 @@ def add_commands(commands: Commands) -> None:
         add_run_arguments(parser)
         parser.add_argument("file", type=Path, metavar="FILE", help="a table, arrays or IDX images")
         parser.add_argument("-o", "--out", type=Path, required=True, help=OUTPUT_HELP)
-        parser.add_argument("--seed", type=seed, default=0, help="of the noise (default: 0)")
+        parser.add_argument("--seed", type=seed, help=SEED_HELP)
         add_row_flags(parser)
 
 
@@ -43,11 +45,10 @@ def add_row_flags(parser: argparse.ArgumentParser) -> None:
     kept = "columns to copy from FILE, such as identifiers: id,name"
     parser.add_argument("--keep", action="append", default=[], metavar="COLUMNS", help=kept)
     parser.add_argument("--mean", action="store_true", help="use posterior means, which leak more")
-    by_row = "row gives a row the same code whatever is sent with it (default: batch)"
+    by_row = "with --seed, row gives a row one code whatever is sent with it (default: batch)"
     parser.add_argument("--noise", choices=("batch", "row"), default="batch", help=by_row)
     for name in READING:
-        meaning = f"{READING_HELP[name]} (default: as in training)"
-        parser.add_argument(flag(name), help=meaning, **READING_FORMS[name])
+        add_setting(parser, name, "{} (default: as in training)")
 
 
 def encode(arguments: argparse.Namespace) -> None:
@@ -56,6 +57,17 @@ def encode(arguments: argparse.Namespace) -> None:
 
     encoding = _opened(model_of(arguments), arguments)
     _write(encoding, arguments, (joined(rows.kept, {"z": rows.z}) for rows in encoding))
+    verdict = known_leak(arguments.run, encoding.model, arguments.mean)
+    if arguments.keep:
+        verdict += (
+            " Kept columns are not covered: a code and its target together can leak much more."
+        )
+    if revealed := list(encoding.reading.revealed_by_order()):
+        verdict += (
+            f" The order of the rows gives {listed(revealed)} away: shuffle them before you hand "
+            "them out."
+        )
+    print(verdict)
 
 
 def predict(arguments: argparse.Namespace) -> None:
@@ -78,11 +90,14 @@ def transfer_file(arguments: argparse.Namespace) -> None:
     model = model_of(arguments)
     if arguments.to is None:
         raise AcvaeError(f"give --to, with the value of {model.schema.nuisance.name!r} to swap in")
-    default = "transfer.npz" if model.method.layouts.x.shape else "transfer.csv"
+    takes_arrays = model.schema.signal_shape or not model.schema.features
+    default = "transfer.npz" if takes_arrays else "transfer.csv"
     arguments.out = arguments.out or Path(default)
     to = arguments.to[-1]
     if model.schema.other_nuisances:
-        to = dict(given.partition("=")[::2] for given in arguments.to)
+        known = [column.name for column in model.schema.nuisances]
+        pairs = (pair for given in arguments.to for pair in names.assignments(given, known))
+        to = {names.named(column, known): value for column, value in pairs}
     transfer = Transfer(model, to, 1, arguments.shift)
     encoding = _opened(model, arguments, arguments.shift)
     renamed: dict[str, str] = {}
@@ -104,7 +119,7 @@ def transfer_file(arguments: argparse.Namespace) -> None:
 def _opened(model: Model, arguments: argparse.Namespace, needs_s: bool = False) -> "Encoding":
     from chainer_acvae.data import output
     from chainer_acvae.data.readers import files
-    from chainer_acvae.inference.serving import Encoding
+    from chainer_acvae.inference.serving import Encoding, Sampling
 
     given = {name: value for name in READING if (value := getattr(arguments, name))}
     reading, schema = model.config.replace(**given), model.schema
@@ -117,8 +132,8 @@ def _opened(model: Model, arguments: argparse.Namespace, needs_s: bool = False) 
     source = files.open_file(
         arguments.file, reading, None if arguments.samples else wanted, features
     )
-    options = arguments.mean, arguments.seed, arguments.keep, reading, arguments.noise
-    return Encoding(model, source, *options)
+    sampling = Sampling(arguments.mean, arguments.seed, arguments.noise)
+    return Encoding(model, source, sampling, arguments.keep, reading)
 
 
 def _write(encoding: "Encoding", arguments: argparse.Namespace, parts: "Iterator[Part]") -> None:
@@ -129,4 +144,4 @@ def _write(encoding: "Encoding", arguments: argparse.Namespace, parts: "Iterator
         print(note, file=sys.stderr)
     if arguments.mean and encoding.model.has_noise:
         print(MEAN_WARNING, file=sys.stderr)
-    print(f"Wrote {counted(encoding.rows, 'row')} to {arguments.out}")
+    print(f"Wrote {counted(encoding.reading.rows, 'row')} to {arguments.out}")

@@ -6,9 +6,15 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from chainer_acvae.cli.common import Commands, add_command, add_run_arguments, network_of, seed
-from chainer_acvae.cli.train import FORMS, GROUPS
-from chainer_acvae.core import READING, AcvaeError, Config, flag
+from chainer_acvae.cli.common import (
+    Commands,
+    add_command,
+    add_run_arguments,
+    add_setting,
+    network_of,
+    seed,
+)
+from chainer_acvae.core import READING, AcvaeError, Config
 
 OF_A_FILE = ("nuisance", "target", "ignore", "kinds", "missing", "split_by", *READING)
 
@@ -26,23 +32,25 @@ def add_commands(commands: Commands) -> None:
     meaning = "their columns, such as 'z*', where the file also has the raw features"
     group.add_argument("--codes", action="append", default=[], metavar="COLUMNS", help=meaning)
     for name in OF_A_FILE:
-        group.add_argument(flag(name), dest=name, help=GROUPS["data"][name], **FORMS[name])
+        add_setting(group, name)
 
 
 def audit(arguments: argparse.Namespace) -> None:
     """Train new adversaries on a model's codes, or a file's: what leaks, and what is kept?"""
     # scikit-learn and Matplotlib would delay every other command.
-    from chainer_acvae.auditing.table import table
+    from chainer_acvae.auditing.table import summary
     from chainer_acvae.auditing.whole import Options
-    from chainer_acvae.experiments import auditing
+    from chainer_acvae.folders import auditing
 
     bar = functools.partial(tqdm, unit=" adversaries", disable=None, leave=False)
-    given = {name: value for name in OF_A_FILE if (value := getattr(arguments, name))}
+    given = {name: value for name in OF_A_FILE if (value := getattr(arguments, name)) is not None}
     run, out, fresh = arguments.run, arguments.out, arguments.test_data
     options, device = Options(arguments.seed, arguments.quick, bar), arguments.device
+    notes: list[str] = []
     if "nuisance" in given:
         config = Config(data=run, test_data=fresh, cond="partial", seed=arguments.seed, **given)
-        found, fresh = auditing.audit_file(config, arguments.codes, out, options, print), None
+        found = auditing.audit_file(config, arguments.codes, out, options, notes.append)
+        fresh = None
     elif (
         given.keys() - set(READING if fresh else ())
         or arguments.codes
@@ -51,10 +59,14 @@ def audit(arguments: argparse.Namespace) -> None:
         raise AcvaeError("to audit a file of codes, name its --nuisance; a run knows its own data")
     elif fresh:
         found = auditing.audit_fresh_rows(
-            run, Path(fresh), given, out, options, device, print, network_of(arguments)
+            run, Path(fresh), given, out, options, device, notes.append, network_of(arguments)
         )
     else:
         found = auditing.audit_run(run, out, options, device, network_of(arguments))
-    print(table(found), end="\n\n")
-    print(f"In {auditing.audit_folder(run, out, fresh)}: {', '.join(auditing.FILES)}\n")
-    print(found["verdict"])
+    print(found["verdict"], summary(found), sep="\n\n", end="\n\n")
+    for note in notes:
+        if note not in found["verdict"]:
+            print(note)
+    others = ", ".join(name for name in auditing.FILES if name != auditing.TEXT)
+    folder = auditing.audit_folder(run, out, fresh)
+    print(f"Every score is in {folder / auditing.TEXT}. Beside it: {others}")

@@ -7,28 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from chainer_acvae.core import AcvaeError
+from chainer_acvae.core import ABOUT, AcvaeError, flag
 from chainer_acvae.core.config import NETWORKS
 from chainer_acvae.core.errors import blaming
 from chainer_acvae.inference.model import Model, load
 
-Commands: TypeAlias = Any  # argparse does not make its subparsers' type public
-READING_HELP = {
-    "na_values": "further values that stand for a missing one: --na-values=-9999,refused",
-    "encoding": "of a text file that is not UTF-8, such as cp1252 or utf-16",
-    "columns": "names for a text file with no header: a,b,site; one such as 'x*' fills the rest",
-    "not_missing": "text that is a label in this column, not a missing value: region=NA",
-    "samples": "a sample sheet with the nuisance or target, joined to the features by identifier",
-    "samples_in_columns": "the table has a column for each sample, and a row for each feature",
-}
-READING_FORMS: dict[str, dict[str, Any]] = {
-    "na_values": {"action": "append", "metavar": "VALUES"},
-    "encoding": {"metavar": "NAME"},
-    "columns": {"action": "append", "metavar": "NAMES"},
-    "not_missing": {"action": "append", "metavar": "COLUMN=TEXT"},
-    "samples": {"metavar": "FILE"},
-    "samples_in_columns": {"action": "store_true", "default": None},
-}
+Commands: TypeAlias = argparse._SubParsersAction
 
 
 def add_command(
@@ -41,6 +25,20 @@ def add_command(
     )
     parser.set_defaults(command=command)
     return parser
+
+
+def add_setting(
+    parser: argparse._ActionsContainer, name: str, meaning: str = "{}", **changes: Any
+) -> None:
+    """The flag of one of `Config`'s fields. In `meaning`, {} stands for the field's own."""
+    words = meaning.format(ABOUT[name]["meaning"]).replace("%", "%%")
+    parser.add_argument(
+        flag(name), dest=name, help=words, **ABOUT[name]["form"].for_argparse | changes
+    )
+
+
+def settings_of(group: str) -> list[str]:
+    return [name for name, about in ABOUT.items() if about["group"] == group]
 
 
 def add_run_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,11 +8,13 @@ from typing import Any
 
 from tqdm import tqdm
 
-from chainer_acvae.core import WEIGHTS, Config, counted
-from chainer_acvae.experiments.published import stated_for
+from chainer_acvae.core import WEIGHTS, counted
+from chainer_acvae.inference.fitted import Fitted
 from chainer_acvae.methods import configure
+from chainer_acvae.reporting.published import stated_for
+from chainer_acvae.training import recipe
 from chainer_acvae.training.loop import Observer, Record, Training
-from chainer_acvae.training.metrics import shown
+from chainer_acvae.training.metrics import OF_THE_ADVERSARY, shown
 
 FIRST_WORD_SECONDS = 2
 
@@ -49,6 +51,7 @@ class Console(Observer):
             self.note(f"Resuming after epoch {done} of {config.epochs}.")
         steps = training.updater.batches.steps_per_epoch
         self._epochs, self._first, self._began = config.epochs, done, time.monotonic()
+        self._every = recipe.epochs_at_once(config, len(training.dataset.train))
         self._bar = tqdm(
             initial=done * steps,
             total=config.epochs * steps,
@@ -64,14 +67,21 @@ class Console(Observer):
 
     def epoch(self, record: Record) -> None:
         epoch, elapsed = record["epoch"], time.monotonic() - self._began
+        if (self._epochs - epoch) % self._every:
+            return
         left = elapsed / (epoch - self._first) * (self._epochs - epoch)
         figures = [f"{short} {value}" for _, short, _, value in shown(record)]
         clock = f"[{tqdm.format_interval(elapsed)}, {tqdm.format_interval(left)} left]"
         self.note("  ".join([f"epoch {epoch}/{self._epochs}", *figures, clock]))
 
 
-def print_summary(config: Config, metrics: Mapping[str, Any], aligned: bool = False) -> None:
-    stated = {} if aligned else stated_for(config)
+def print_summary(model: Fitted, metrics: Mapping[str, Any]) -> None:
+    """On a user's own data, the co-trained adversary's score would pass for the leak."""
+    config = model.config
+    stated = {} if model.alignment or config.weights else stated_for(config)
+    has_adversary = any(name.startswith(OF_THE_ADVERSARY) for name in metrics)
+    if is_own := recipe.is_own(config.data):
+        metrics = {k: v for k, v in metrics.items() if not k.startswith(OF_THE_ADVERSARY)}
     print(f"On the {'validation' if config.validation else 'test'} set:")
     for name, _, label, value in shown(metrics):
         paper = f"   (the paper: {stated[name]})" if name in stated else ""
@@ -80,7 +90,10 @@ def print_summary(config: Config, metrics: Mapping[str, Any], aligned: bool = Fa
     changed = set(preset.differences(config)) - {*WEIGHTS, "cond", "seed"}
     if stated and (changed or config.epochs != preset.epochs):
         print("This run's length or sizes are not the preset's, so do not expect that figure.")
-    print(
-        "The co-trained adversary gives only a lower bound on the leak; "
-        "`acvae audit` trains stronger ones."
-    )
+    if is_own or not has_adversary:
+        print("These figures say nothing of the leak. Measure it with `acvae audit`.")
+    else:
+        print(
+            "The co-trained adversary gives only a lower bound on the leak; "
+            "`acvae audit` trains stronger ones."
+        )

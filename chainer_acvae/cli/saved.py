@@ -26,13 +26,16 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--json", action="store_true", help="print every metric as JSON")
     parser = add_command(commands, "export", export)
     parser.add_argument("run", metavar="RUN", help="a run folder, a model.h5, or pretrained")
-    parser.add_argument("-o", "--out", type=Path, required=True, help=".safetensors or .onnx")
+    parser.add_argument("-o", "--out", type=Path, required=True, help=".safetensors, .onnx or .npz")
     parser.add_argument("--part", choices=PARTS, help="one network alone (default: all)")
     add_network_flag(parser)
     for name, command, picture in ("sample", sample, "samples"), ("transfer", transfer, "transfer"):
         parser = add_command(commands, name, command)
         add_run_arguments(parser)
-        parser.add_argument("--seed", type=seed, default=0, help="another draw (default: 0)")
+        drawn = "of the picture (default: 0)"
+        if name == "transfer":
+            drawn += f"; with FILE, it {apply.SEED_HELP}"
+        parser.add_argument("--seed", type=seed, help=drawn)
         parser.add_argument("-o", "--out", type=Path, help=f"(default: ./{picture}.png)")
     parser.add_argument(
         "file",
@@ -56,11 +59,11 @@ def evaluate(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(metrics, indent=2))
     else:
-        print_summary(model.config, metrics, bool(model.alignment))
+        print_summary(model, metrics)
 
 
 def export(arguments: argparse.Namespace) -> None:
-    """Write a model as safetensors or ONNX, and say how to prepare its input."""
+    """Write a model as safetensors, ONNX or Chainer's .npz, and say how to prepare its input."""
     instructions = write(model_of(arguments), arguments.out, arguments.part)
     print(f"Wrote {arguments.out}", *instructions, sep="\n")
 
@@ -69,7 +72,7 @@ def sample(arguments: argparse.Namespace) -> None:
     """Draw images from the prior (Wang Fig. 4 and 5)."""
     from chainer_acvae.figures import run, save
 
-    figure = run.sample_figure(model_of(arguments), arguments.seed)
+    figure = run.sample_figure(model_of(arguments), arguments.seed or 0)
     print("Wrote", save(figure, arguments.out or Path("samples.png")))
 
 
@@ -85,5 +88,5 @@ def transfer(arguments: argparse.Namespace) -> None:
     if not model_of(arguments).schema.image_shape:
         raise AcvaeError("this run's data are not images: give acvae transfer RUN FILE --to VALUE")
     model, dataset = saved.open_run(arguments.run, arguments.device, network_of(arguments))
-    figure = run.transfer_figure(model, dataset.test, arguments.seed)
+    figure = run.transfer_figure(model, dataset.test, arguments.seed or 0)
     print("Wrote", save(figure, arguments.out or Path("transfer.png")))

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from chainer_acvae.cli.common import Commands, add_command, add_worker_flags
 from chainer_acvae.core import AcvaeError, Config
-from chainer_acvae.experiments import cluster
-from chainer_acvae.experiments import sweep as scheduling
-from chainer_acvae.experiments.grid import read_grid
-from chainer_acvae.experiments.worker import is_finished
+from chainer_acvae.sweeps import cluster
+from chainer_acvae.sweeps import sweep as scheduling
+from chainer_acvae.sweeps.grid import read_grid
+from chainer_acvae.sweeps.worker import is_finished
 
 
 def add_commands(commands: Commands) -> None:
@@ -60,7 +60,8 @@ def sweep(arguments: argparse.Namespace) -> int:
 
 def report(arguments: argparse.Namespace) -> None:
     """Tabulate and draw finished runs, and judge the papers' claims on the papers' own."""
-    from chainer_acvae.experiments.report import write_report
+    from chainer_acvae.reporting.report import write_report
 
-    pages, runs = write_report(arguments.folders, arguments.out or arguments.folders[0] / "report")
+    out = arguments.out or arguments.folders[0] / "report"
+    pages, runs = write_report(arguments.folders, out, print)
     print(f"Wrote runs.csv, with {runs} run(s), beside {' and '.join(map(str, pages))}.")

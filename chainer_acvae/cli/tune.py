@@ -7,15 +7,21 @@ from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from chainer_acvae.cli.common import Commands, add_command, add_worker_flags, network_of, seed
-from chainer_acvae.cli.train import FORMS, GROUPS
-from chainer_acvae.core import CHOICES, flag
+from chainer_acvae.cli.common import (
+    Commands,
+    add_command,
+    add_setting,
+    add_worker_flags,
+    network_of,
+    seed,
+    settings_of,
+)
 from chainer_acvae.tuning import STEPS
 
 if TYPE_CHECKING:
     from chainer_acvae.tuning.search import Outcome
 
-DATA = [name for name in GROUPS["data"] if name != "validation"]
+DATA = [name for name in settings_of("data") if name != "validation"]
 SEARCH = "out", "max_leak", "steps", "blind", "workers", "scheduler", "certified"
 MOST_ROWS = 12
 
@@ -35,22 +41,18 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--certified", action="store_true", help=meaning)
     parser.add_argument("--seed", type=seed, help="of the splits and the trials (default: 0)")
     parser.add_argument("--device", help="cpu (default), auto, or a GPU's number")
-    meaning = "mlp (default); conv, for signals and images; or FILE.py:FUNCTION, for your own"
-    parser.add_argument("--network", metavar="NAME", help=meaning)
-    meaning = "(default: portable, which is fastest for mlp)"
-    parser.add_argument("--engine", choices=CHOICES["engine"], help=meaning)
+    add_setting(parser, "network", "{} (default: mlp)")
+    add_setting(parser, "engine", "(default: portable, which is fastest for mlp)")
     add_worker_flags(parser)
     group = parser.add_argument_group("data")
     for name in DATA:
-        meaning = "what the codes should keep" if name == "target" else GROUPS["data"][name]
-        group.add_argument(
-            flag(name), dest=name, help=meaning, required=name == "data", **FORMS[name]
-        )
+        meaning = "what the codes should keep" if name == "target" else "{}"
+        add_setting(group, name, meaning, required=name == "data")
 
 
 def tune(arguments: argparse.Namespace) -> int:
     """Find the codes that keep most within a limit on the leak. Exits with 1 if it is missed."""
-    from chainer_acvae.experiments import tuning  # scikit-learn is slow to import
+    from chainer_acvae.sweeps import tuning  # scikit-learn is slow to import
 
     given = {name: getattr(arguments, name) for name in (*DATA, "seed", "device", "engine")}
     given["network"] = network_of(arguments)
@@ -60,15 +62,14 @@ def tune(arguments: argparse.Namespace) -> int:
         progress=functools.partial(tqdm, unit=" adversaries", disable=None, leave=False),
     )
     tuned = tuner.tune({name: value for name, value in given.items() if value is not None})
-    needs = " Encoding needs the nuisance." * tuned.model.encoding_takes_s
+    needs = " Encoding needs the nuisance." if tuned.model.encoding_takes_s else ""
     print("", *_table(tuned.outcome), "", sep="\n")
     print(f"In {arguments.out}: model.h5, {tuning.PLOT}, tune.json and the audit's files.{needs}")
     if target := tuned.model.schema.target:
         print(f"Codes that are tuned for {target.name} keep little else.")
     print("Encode each row once: several releases of one row add up to a larger leak.\n")
     print(tuned.audit["verdict"], *tuned.warnings, sep="\n")
-    leak, verb = tuning.audited_leak(tuned.audit), "met" if tuned.met else "missed"
-    print(f"The limit is {verb}. The highest AUC found on the test rows is {leak:.3f}.")
+    print(tuned.verdict)
     return 0 if tuned.met else 1
 
 
@@ -80,7 +81,7 @@ def _table(outcome: "Outcome") -> list[str]:
             front.append(each)
     shown = {outcome.chosen, *front[:: 1 + len(front) // MOST_ROWS]}
     rows = [
-        (each.scores, f"{each}{'   <- chosen' * (each is outcome.chosen)}")
+        (each.scores, f"{each}   <- chosen" if each is outcome.chosen else str(each))
         for each in sorted(shown, key=lambda candidate: candidate.scores)
     ]
     rows += [(scores, f"baseline: {name}") for name, scores in outcome.baselines.items()]

@@ -1,9 +1,10 @@
 """Settings, errors, devices, random streams and files: what every other folder needs."""
 
+from chainer_acvae.core.arrays import Array, array_module, halves, side_by_side, to_host
 from chainer_acvae.core.compat import F, L, chainer
 from chainer_acvae.core.config import (
-    CHOICES,
-    LATER_READING,
+    ABOUT,
+    FOR_TABLE_FILES,
     LISTS,
     READING,
     SETTINGS,
@@ -11,11 +12,11 @@ from chainer_acvae.core.config import (
     WEIGHTS,
     Config,
 )
-from chainer_acvae.core.devices import Array, array_module, halves, side_by_side, to_host
 from chainer_acvae.core.errors import AcvaeError, refusing
 from chainer_acvae.core.notes import (
     Notice,
     Progress,
+    ambiguity,
     counted,
     flag,
     in_python,
@@ -23,6 +24,7 @@ from chainer_acvae.core.notes import (
     leave_out,
     listed,
     quoted,
+    refuse_ambiguous,
     suggestion,
     warn_of,
     warning,

@@ -1,16 +1,13 @@
-"""Chooses the CPU or a GPU, and moves arrays between them."""
+"""Chooses the CPU or a GPU."""
 
 import contextlib
 import shutil
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
-
-import numpy as np
+from typing import Any
 
 from chainer_acvae.core.compat import chainer, cuda
 from chainer_acvae.core.errors import AcvaeError
 
-Array: TypeAlias = Any  # a NumPy or a CuPy array, or a stand-in that names its module `xp`
 NO_CUPY = (
     'CuPy is not installed. In the project\'s folder, run pip install ".[cuda13]", '
     "or cuda12 for a Pascal or Volta card, or if nvidia-smi shows CUDA 12"
@@ -21,23 +18,7 @@ USE_CUDA_12 = (
     "CUDA 13 needs a Turing or later card, and a driver for CUDA 13. For older ones, run "
     'pip install ".[cuda12]" in a new virtual environment'
 )
-
-
-def array_module(array: Array) -> Any:
-    return np if isinstance(array, np.ndarray) else getattr(array, "xp", cuda.cupy)
-
-
-def halves(array: Array) -> tuple[Array, Array]:
-    middle = array.shape[1] // 2
-    return array[:, :middle], array[:, middle:]
-
-
-def side_by_side(first: Array, *others: Array) -> Array:
-    return array_module(first).concatenate([first, *others], axis=1) if others else first
-
-
-def to_host(array: Array) -> np.ndarray:
-    return np.asarray(array.get() if hasattr(array, "get") else array)
+NO_DRIVER = "this machine has no NVIDIA driver. If it has an NVIDIA card, install one"
 
 
 def gpu_problem(index: int) -> str | None:
@@ -48,6 +29,8 @@ def gpu_problem(index: int) -> str | None:
             return NO_CUPY
         return _explained(f"CuPy did not load: {cause}")
     try:
+        if not cuda.cupy.cuda.runtime.driverGetVersion():  # all else would call it too old
+            return NO_DRIVER
         count = cuda.cupy.cuda.runtime.getDeviceCount()
         if index >= count:
             return f"this machine has {count} GPU(s), numbered from 0"

@@ -2,13 +2,16 @@
 
 import contextlib
 import difflib
-import re
+import shlex
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+from chainer_acvae.core.errors import AcvaeError
+
 Progress = Callable[[list[Any]], Iterable[Any]]  # such as tqdm
+MOST_FLAGS = 100  # in one piece of advice
 _python: ContextVar[Mapping[str, str] | None] = ContextVar("python", default=None)
 
 
@@ -16,8 +19,21 @@ class Notice(str):
     """A note that must not go unseen, so Python warns of it. Other notes are only printed."""
 
 
+class Ambiguity(Notice):
+    """Data that can be read in two ways. It stops a new run; a stored one goes on as it began."""
+
+
 def warning(text: str) -> Notice:
     return Notice(f"Warning: {text}")
+
+
+def ambiguity(text: str) -> Ambiguity:
+    return Ambiguity(warning(text))
+
+
+def refuse_ambiguous(notes: Iterable[str]) -> None:
+    if found := [note.removeprefix("Warning: ") for note in notes if isinstance(note, Ambiguity)]:
+        raise AcvaeError(" Also, ".join(found))
 
 
 def warn_of(notes: Iterable[str]) -> None:
@@ -37,19 +53,36 @@ def in_python(names: Mapping[str, str] | None = None) -> Iterator[None]:
 
 
 def flag(setting: str, value: object = None) -> str:
-    """As the user would type it: --kind 'age=gaussian', or kinds={'age': 'gaussian'}."""
+    """As the user would type it: --kind 'age=gaussian', or kinds={'age': 'gaussian'}.
+
+    A list or a dictionary repeats the flag for each of its items.
+    """
     if (names := _python.get()) is not None:
         if isinstance(value, dict):
             value = {names.get(column, column): each for column, each in value.items()}
-        return names.get(setting, setting) + f"={value!r}" * (value is not None)
+        name = names.get(setting, setting)
+        return name if value is None else f"{name}={value!r}"
     name = {"kinds": "kind", "other_nuisances": "nuisance"}.get(setting, setting)
     name = "--" + name.rstrip("_").replace("_", "-")
     if value is None or value is True:
         return name
-    text = "=".join(*value.items()) if isinstance(value, dict) else str(value)
-    if not re.fullmatch(r"[\w.+-]+", text):
-        text = "'" + text.replace("'", r"'\''") + "'"
-    return f"{name}={text}" if text[0] == "-" or setting == "na_values" else f"{name} {text}"
+    if isinstance(value, dict):
+        value = [f"{column}={each}" for column, each in value.items()]
+    if isinstance(value, list):
+        return " ".join(flag(setting, each) for each in value)
+    text = escaped(str(value))
+    word = shlex.quote(text)
+    if word == text and "=" in text:  # zsh expands a leading =, and quotes show where a pair ends
+        word = f"'{text}'"
+    while "  " in word:  # an error's line has single spaces, so empty quotes hold a run apart
+        word = word.replace("  ", " '' ")
+    is_attached = text.startswith("-") or setting == "na_values"  # or it would be another flag
+    return f"{name}={word}" if is_attached else f"{name} {word}"
+
+
+def escaped(name: str) -> str:
+    r"""With \n for a line break, and so on. Flags take a column's name in this form too."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)
 
 
 def worded(for_commands: str, for_python: str) -> str:
@@ -57,8 +90,9 @@ def worded(for_commands: str, for_python: str) -> str:
     return for_commands if _python.get() is None else for_python
 
 
-def leave_out() -> str:
-    return (_python.get() or {}).get("leave out") or f"leave it out with {flag('ignore')}"
+def leave_out(*columns: str) -> str:
+    own_words = (_python.get() or {}).get("leave out")
+    return own_words or f"leave it out with {flag('ignore', list(columns[:MOST_FLAGS]) or None)}"
 
 
 def quoted(value: object) -> str:

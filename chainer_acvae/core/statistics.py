@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from chainer_acvae.core.devices import Array, to_host
+from chainer_acvae.core.arrays import Array, to_host
 
 
 class Statistics:

@@ -17,9 +17,8 @@ import numpy as np
 from chainer_acvae import interrupts
 from chainer_acvae.core.errors import AcvaeError, refusing
 
-FORMAT_VERSION, LATEST_VERSION = 1, 5  # a file gets the lowest that can describe it
-# Of a model alone: with a map, and with later kinds of step in it.
-ALIGNED_VERSION, LATER_STEPS_VERSION = 3, 4
+FORMAT_VERSION = 1  # of align.json and tune.json
+LATEST_VERSION = 6  # of runs, models and pickles
 PARTIAL = ".partial"
 
 
@@ -111,14 +110,13 @@ def write_archive(
     kind: str,
     arrays: Mapping[str, np.ndarray],
     details: Mapping[str, Any],
-    version: int = FORMAT_VERSION,
 ) -> None:
     """HDF5 with a checksum on everything. `details` is JSON, in the bytes of `acvae`."""
     # HDF5 cannot checksum a scalar, so those travel in the JSON.
     scalars = {name: array.item() for name, array in arrays.items() if not array.ndim}
     header = json.dumps({"kind": kind, "scalars": scalars, **details}).encode()
     with replacing(path) as target, _hdf5_in(target) as file:
-        file.attrs["format_version"] = version
+        file.attrs["format_version"] = LATEST_VERSION
         for name, array in {**arrays, "acvae": np.frombuffer(header, np.uint8)}.items():
             if array.ndim:
                 chunks = array.shape if array.nbytes < 2**24 else True  # HDF5 copies each chunk

@@ -2,9 +2,10 @@
 
 import contextlib
 import hashlib
+import random
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -18,16 +19,19 @@ def stream(seed: int, purpose: str, epoch: int = 0) -> np.random.Generator:
 
 
 @contextlib.contextmanager
-def seeded_globally(rng: np.random.Generator, xp: Any = np) -> Iterator[None]:
-    """For users' own links: Chainer's initialisers and dropout draw from the global generators."""
-    seed, before = int(rng.integers(2**32)), np.random.get_state()
+def seeded_globally(rng: np.random.Generator, xp: ModuleType = np) -> Iterator[None]:
+    """For users' own code: Chainer's initialisers and dropout draw from the global generators."""
+    seed = int(rng.integers(2**32))
+    numpys_state, pythons_state = np.random.get_state(), random.getstate()
     np.random.seed(seed)
+    random.seed(seed)
     if xp is not np:
         xp.random.seed(seed)
     try:
         yield
     finally:
-        np.random.set_state(before)
+        np.random.set_state(numpys_state)
+        random.setstate(pythons_state)
 
 
 def fingerprint() -> str:

@@ -1,15 +1,30 @@
 """Shipped data and users' files, as arrays."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from chainer_acvae.core import LATER_READING, SHIPPED_DATA, AcvaeError, Config, flag
-from chainer_acvae.data.prepare import images, moments
+from chainer_acvae.core import (
+    FOR_TABLE_FILES,
+    SHIPPED_DATA,
+    AcvaeError,
+    Config,
+    ambiguity,
+    flag,
+    refuse_ambiguous,
+)
+from chainer_acvae.data import former
+from chainer_acvae.data.prepare import images
 from chainer_acvae.data.readers import out_of_scope
 from chainer_acvae.data.schema import Column, Dataset, Schema, Split
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from chainer_acvae.data.readers.table import Table
 
 __all__ = ["Column", "Dataset", "Schema", "Split", "load", "reopen", "with_test_rows"]
 
@@ -23,9 +38,9 @@ def load(config: Config, progress: Progress | None = None) -> Dataset:
     is_folder = config.data not in SHIPPED_DATA and Path(config.data).is_dir()
     if is_folder:
         out_of_scope.refuse(Path(config.data))
-    for name in LATER_READING if is_folder or config.data in SHIPPED_DATA else ():
-        if getattr(config, name):
-            raise AcvaeError(f"{flag(name)} is for a table in a file, unlike {config.data}")
+    for name in (*FOR_TABLE_FILES, "array"):
+        if getattr(config, name) and (is_folder or config.data in SHIPPED_DATA):
+            raise AcvaeError(f"{flag(name)} is for data in a file, unlike {config.data}")
     if config.data == "mnist":
         return images.load(SHIPPED / "mnist", config)
     if is_folder:
@@ -37,56 +52,65 @@ def load(config: Config, progress: Progress | None = None) -> Dataset:
 
     if config.data in SHIPPED_DATA:
         return own.load(*{"adult": shipped.adult, "german": shipped.german}[config.data](config))
-    data = _watched(files.open_file(Path(config.data), config), progress)
-    test = (
-        files.open_file(Path(config.test_data), config, _roles(config))
-        if config.test_data
-        else None
-    )
-    return own.load(data, _watched(test, progress), config)
+    data = files.open_file(Path(config.data), config)
+    test: files.Table | files.Arrays | None = data.test if isinstance(data, files.Arrays) else None
+    if config.test_data:
+        roles = [*config.nuisances, config.target, config.split_by]
+        test = files.open_for_testing(Path(config.test_data), config, list(filter(None, roles)))
+    if progress and isinstance(data, files.Table):
+        data = _watched(data, progress)
+    if progress and isinstance(test, files.Table):
+        test = _watched(test, progress)
+    try:
+        return own.load(data, test, config)
+    except AcvaeError:
+        refuse_ambiguous(data.notes)  # such as a sheet that is cut off, which is the likelier cause
+        raise
 
 
 def reopen(
     config: Config, is_own: Callable[[Dataset], bool], progress: Progress | None = None
 ) -> Dataset:
-    """`load`, but with the rounding of an older NumPy if only that gives a stored run's arrays."""
-    dataset = load(config, progress)
-    if len(dataset.train) <= moments.BLOCK or is_own(dataset):
-        return dataset
-    with moments.as_before_numpy_2_3():
-        older = load(config, progress)
-    return older if is_own(older) else dataset
+    """`load`, but as a released version read the files, if only that gives a stored run's rows."""
+    dataset, refusal = None, ""
+    try:
+        if is_own(dataset := load(config, progress)):
+            return dataset
+    except AcvaeError as error:
+        refusal = str(error)
+    with contextlib.suppress(AcvaeError):
+        for ways in ([former.RULES], [former.RULES, former.SUMS]):
+            with former.following(*ways):
+                found = load(config, progress)
+            if is_own(found):  # as all data are to a new run, which the refusal must still stop
+                told = (ambiguity(refusal),) if refusal else found.notes
+                return dataclasses.replace(found, notes=told)
+    if dataset is None:
+        raise AcvaeError(refusal)
+    return dataset
 
 
 def with_test_rows(dataset: Dataset, path: Path, config: Config, has_own_sheet: bool) -> Dataset:
     """With a file's rows in place of the held-out ones."""
-    from chainer_acvae.data.prepare import later
+    from chainer_acvae.data.prepare import new_rows
     from chainer_acvae.data.readers import files
 
     if not path.exists():
         raise AcvaeError(f"there is no file {path}")
     features = [column.name for column in dataset.schema.features]
-    source = files.open_file(
-        path, config, None if has_own_sheet else _roles(config, target=False), features
-    )
-    return later.with_test_rows(dataset, source, config)
+    wanted = None if has_own_sheet else list(filter(None, [*config.nuisances, config.split_by]))
+    source = files.open_for_testing(path, config, wanted, features)
+    return new_rows.with_test_rows(dataset, source, config)
 
 
-def _roles(config: Config, target: bool = True) -> list[str]:
-    return list(
-        filter(None, [*config.nuisances, config.target if target else None, config.split_by])
-    )
-
-
-def _watched(source: Any, progress: Progress | None) -> Any:
-    if not (progress and hasattr(source, "read")):  # arrays are in memory already
-        return source
+def _watched(table: "Table", progress: Progress) -> "Table":
     passes = itertools.count(1)
 
-    def read(names: Sequence[str]) -> Iterator[Any]:
+    def read(names: Sequence[str]) -> Iterator["pa.Table"]:
         number, rows = next(passes), 0
-        for piece in source.read(names):
-            progress(source.name, number, rows := rows + len(piece))
+        for piece in table.read(names):
+            rows += len(piece)
+            progress(table.name, number, rows)
             yield piece
 
-    return dataclasses.replace(source, read=read)
+    return dataclasses.replace(table, read=read)

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from chainer_acvae.nn import GAUSSIAN, KINDS, Layout, Layouts
 
 # Stored only where they say something.
-OPTIONAL = ("constant", "lost", "other_nuisances", "signal_shape")
+OPTIONAL = ("constant", "lost", "other_nuisances", "signal_shape", "codes_by_column")
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,14 @@ class Column:
 class Schema:
     nuisance: Column
     target: Column | None = None
-    features: tuple[Column, ...] = ()  # in the user's order; empty for images
+    features: tuple[Column, ...] = ()  # in the user's order; empty for an array of images
     image_shape: tuple[int, ...] | None = None
     other_nuisances: tuple[Column, ...] = ()
     signal_shape: tuple[int, ...] = ()  # of a row, if the features are an array's, by channel
+    # Of a user's table: for each feature with gaps, the largest share of a group that lacks it.
+    gaps: Mapping[str, float] | None = field(default=None, compare=False)
+    # Whether `na_values` names columns. In released models, COLUMN=CODE is plain text.
+    codes_by_column: bool = field(default=False, compare=False)
 
     @property
     def nuisances(self) -> tuple[Column, ...]:
@@ -77,13 +81,16 @@ class Schema:
         def known(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             return {key: value for key, value in pairs if value or key not in OPTIONAL}
 
-        return dataclasses.asdict(self, dict_factory=known)
+        stored = dataclasses.asdict(self, dict_factory=known)
+        if self.gaps is None:
+            del stored["gaps"]
+        return stored
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Schema":
         def column(fields: Mapping[str, Any]) -> Column:
-            lists: Any = {name: tuple(fields.get(name, ())) for name in ("categories", "lost")}
-            return Column(**{**fields, **lists})
+            categories, lost = (tuple(fields.get(name, ())) for name in ("categories", "lost"))
+            return dataclasses.replace(Column(**fields), categories=categories, lost=lost)
 
         return cls(
             nuisance=column(stored["nuisance"]),
@@ -92,6 +99,8 @@ class Schema:
             image_shape=stored["image_shape"] and tuple(stored["image_shape"]),
             other_nuisances=tuple(map(column, stored.get("other_nuisances", ()))),
             signal_shape=tuple(stored.get("signal_shape", ())),
+            gaps=stored.get("gaps"),
+            codes_by_column=stored.get("codes_by_column", False),
         )
 
 
@@ -126,6 +135,19 @@ class Split:
         y, subjects = (None if part is None else part[rows] for part in (self.y, self.subjects))
         return Split(self.x[rows], self.s[rows], y, subjects)
 
+    def joined(self, other: "Split") -> "Split":
+        def both(name: str) -> np.ndarray | None:
+            first = getattr(self, name)
+            return None if first is None else np.concatenate([first, getattr(other, name)])
+
+        x, s = np.concatenate([self.x, other.x]), np.concatenate([self.s, other.s])
+        return Split(x, s, both("y"), both("subjects"))
+
+    @property
+    def has_target(self) -> np.ndarray:
+        """A mask. Only rows that training dropped can lack it."""
+        return np.ones(len(self), bool) if self.y is None else ~np.isnan(self.y[:, 0])
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -135,6 +157,22 @@ class Dataset:
     notes: tuple[str, ...] = ()  # what was decided about the data, for the run to print
     split_warnings: tuple[str, ...] = ()  # those notes that put every held-out score in doubt
     new_groups: Mapping[str, Sequence[str]] = field(default_factory=dict)  # labels, by nuisance
+    add_incomplete: Callable[["Dataset"], "Dataset"] | None = None
+    trains: Sequence[bool] | np.ndarray = ()  # for each row of the file, whether it is in `train`
+
+    def as_released(self) -> "Dataset":
+        """With the rows that training dropped for a missing value, and that encoding fills."""
+        if not self.add_incomplete:
+            return self
+        return dataclasses.replace(self.add_incomplete(self), add_incomplete=None)
+
+    def for_fitting_maps(self) -> "Dataset":
+        """`as_released`, but for the rows that lack the target."""
+        whole = self.as_released()
+        if whole is self:
+            return self
+        train, test = (rows[rows.has_target] for rows in (whole.train, whole.test))
+        return dataclasses.replace(whole, train=train, test=test)
 
     @property
     def has_new_groups(self) -> bool:

@@ -6,12 +6,11 @@ Do not simplify the algebra: an equal formula gives other bits.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from chainer_acvae.core import Array, array_module, halves, side_by_side
-from chainer_acvae.nn import Kernels, Layout, losses
+from chainer_acvae.nn import Kernels, Layout, Operation, losses
 
 
 def _per_row(weight: np.floating, rows: Array) -> np.floating:
@@ -81,7 +80,7 @@ def _uncentred(kernels: Kernels, by_centred: Array) -> Array:
     return by_centred - kernels.sum(by_centred, axis=0) * (1 / len(by_centred))
 
 
-GRADIENTS: dict[Callable[..., Any], Callable[..., list[Array]]] = {
+GRADIENTS: dict[Operation, Callable[..., list[Array]]] = {
     losses.prior_kl: _prior_kl,
     losses.nll: _nll,
     losses.pairwise_kl: _pairwise_kl,

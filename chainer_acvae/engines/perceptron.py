@@ -46,7 +46,9 @@ class NormalisedRelu(Relu):
 
     def forward(self, h: np.ndarray, own: np.ndarray, training: bool) -> np.ndarray:
         (mean, variance), rows = self.moments, len(h)
-        h -= (mean := _sums(h) / rows if training else mean)
+        if training:
+            mean = _sums(h) / rows
+        h -= mean
         if training:
             variance = _sums(h * h) / rows
             seen = np.array([mean, variance * rows / (rows - 1)])

@@ -1,4 +1,4 @@
-"""An audit's pictures, from the content of audit.json: Moyer Fig. 1 and 2."""
+"""An audit's pictures, from what it found: Moyer Fig. 1 and 2."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from chainer_acvae.auditing.bound import SAYS_NOTHING
 from chainer_acvae.auditing.table import HEADINGS
+from chainer_acvae.data import Column
 from chainer_acvae.figures import plain
 
 Audit = Mapping[str, Any]
@@ -24,6 +25,11 @@ BESIDE_THE_DEPTHS = {
     "extra": "extra",
     "patient": "patient",
     "held_out": "held-out",
+    "copula": "copula",
+    "sequential": "sequential",
+    "mixture": "mixture",
+    "clusters": "clusters",
+    "densities": "densities",
 }
 # Red is the largest category, as in the paper. Those beyond this list share grey.
 COLOURS = [colormaps["tab10"](number) for number in (3, 0, 2, 1, 4, 5, 6, 8, 9)] + ["black"]
@@ -32,9 +38,9 @@ LABEL_LENGTH = 30
 
 def draw_depth(axes: Axes, audit: Audit, codes: str = "sampled", score: str = "accuracy") -> None:
     """A score against the adversary's depth, with 95% intervals. Labelled for `axes.legend()`."""
-    if codes not in audit["codes"]:
-        codes = "sampled"  # a deterministic encoder's means
     results = [result for result in audit["results"] if result["codes"] == codes]
+    # One mark for each adversary, where it was scored on held-out rows.
+    results = [r for r in results if r.get("among", "all") == "all" or r["adversary"] == "held_out"]
     others = [
         kind for kind in BESIDE_THE_DEPTHS if any(r["adversary"] == kind for r in audit["results"])
     ]
@@ -46,6 +52,10 @@ def draw_depth(axes: Axes, audit: Audit, codes: str = "sampled", score: str = "a
         axes.vlines(places, *np.transpose([r[f"{score}_interval"] for r in own]), color=colour)
         axes.plot(places[:4], values[:4], "o-", color=colour, markersize=4, label=label)
         axes.plot(places[4:], values[4:], "s", color=colour, markersize=4)
+    if score == "auc" and "leak" in audit:
+        worst = max(r["leak"] for r in audit["results"] if r["codes"] == codes)
+        if worst > 0.5:
+            axes.axhline(worst, color="tab:purple", lw=1, label="the highest leak beyond chance")
     if raw := [result[score] for result in audit["results"] if result["codes"] == "raw"]:
         axes.axhline(
             max(raw), color="grey", linestyle=":", label=f"best on {audit['codes']['raw']}"
@@ -67,15 +77,10 @@ def draw_depth(axes: Axes, audit: Audit, codes: str = "sampled", score: str = "a
     axes.grid(alpha=0.3)
 
 
-def draw_tsne(axes: Axes, audit: Audit, legend: bool = True) -> None:
-    """The first held-out rows' codes, coloured by the nuisance."""
-    _scatter(axes, audit["tsne"]["points"], audit["nuisance"] | {"c": audit["tsne"]["c"]}, legend)
-
-
-def _scatter(axes: Axes, points: Any, column: Mapping[str, Any], legend: bool) -> None:
-    (x, y), c, name = np.transpose(points), np.array(column["c"]), _short(column["name"])
+def draw_tsne(axes: Axes, points: np.ndarray, column: Column, c: np.ndarray, legend: bool) -> None:
+    (x, y), name = points.T, _short(column.name)
     axes.set(xticks=[], yticks=[])
-    if column["continuous"]:
+    if column.continuous:
         dots = axes.scatter(x, y, c=c, s=8, linewidths=0)
         if legend:
             axes.figure.colorbar(dots, ax=axes, label=f"{name} (standardised)")
@@ -85,7 +90,7 @@ def _scatter(axes: Axes, points: Any, column: Mapping[str, Any], legend: bool) -
     # One call, in the rows' order, so that no category is painted over another.
     axes.scatter(x, y, c=[colours.get(value, "lightgrey") for value in c], s=8, linewidths=0)
     if legend:
-        known = dict(enumerate(column["categories"]))
+        known = dict(enumerate(column.categories))
         entries = [(known.get(v, "a new group"), colours[v]) for v in sorted(colours)]
         if len(values) > len(colours):
             entries.append((f"{len(values) - len(colours)} others", "lightgrey"))
@@ -122,18 +127,17 @@ def depth_figure(audit: Audit) -> Figure:
 def tsne_figure(audit: Audit) -> Figure:
     """Raw features beside codes, coloured in turn by each nuisance and by the target."""
     tsne = audit["tsne"]
-    panels = {"raw": tsne["raw_points"], tsne["codes"]: tsne["points"]}
-    panels = {audit["codes"][kind]: points for kind, points in panels.items() if points}
-    columns = [audit["nuisance"] | {"c": tsne["c"]}, *tsne["others"]]
+    panels = {audit["codes"][kind]: points for kind, points in tsne["points"].items()}
+    columns = tsne["colours"]
     figure = Figure((1.8 + 4 * len(panels), 0.6 + 3.7 * len(columns)), layout="constrained")
-    for row, column in zip(
+    for row, (column, c) in zip(
         figure.subplots(len(columns), len(panels), squeeze=False), columns, strict=True
     ):
         for axes, (title, points) in zip(row, panels.items(), strict=True):
-            _scatter(axes, points, column, legend=axes is row[-1])
+            draw_tsne(axes, points, column, c, legend=axes is row[-1])
             axes.set_title(f"t-SNE of {title}", fontsize=10)
     figure.supxlabel(
-        f"The first {len(audit['tsne']['c']):,} {audit['held_out']} rows. "
+        f"The first {len(c):,} {audit['held_out']} rows. "
         "Colours can look well mixed while the codes leak.",
         fontsize=9,
     )

@@ -4,7 +4,7 @@ The idea is that of Balunović, Ruoss and Vechev, Fair Normalizing Flows (ICLR 2
 list of steps. Each is given `given`: the nuisances as the networks see them, and then a 1.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, get_args
 
@@ -16,7 +16,7 @@ from chainer_acvae.engines.perceptron import Perceptron
 PREFIX = "alignment"
 LARGEST_LOG_SCALE = 2.0  # of one tanh coupling, so that a far row cannot overflow it
 
-Mapped: TypeAlias = tuple[np.ndarray, Any]  # codes, and the log-determinant for each
+Mapped: TypeAlias = tuple[np.ndarray, np.ndarray | float]  # codes, and the log-determinant for each
 
 
 class Shift(NamedTuple):
@@ -139,7 +139,9 @@ def with_one(s: np.ndarray) -> np.ndarray:
     return np.hstack([s, np.ones((len(s), 1))])
 
 
-def through(steps: Any, z: np.ndarray, given: np.ndarray) -> Mapped:
+def through(
+    steps: Sequence[Step], z: np.ndarray, given: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     log_determinant = np.zeros(len(z))
     for step in steps:
         z, part = step.forward(z, given)
@@ -147,7 +149,7 @@ def through(steps: Any, z: np.ndarray, given: np.ndarray) -> Mapped:
     return z, log_determinant
 
 
-def back_through(steps: Any, u: np.ndarray, given: np.ndarray) -> np.ndarray:
+def back_through(steps: Sequence[Step], u: np.ndarray, given: np.ndarray) -> np.ndarray:
     for step in reversed(steps):
         u = step.inverse(u, given)
     return u
@@ -162,11 +164,6 @@ class Alignment:
 
     steps: tuple[Step, ...] = ()
     deviation: float | None = None  # of the noise, where it replaces the encoder's own
-
-    @property
-    def has_later_steps(self) -> bool:
-        """Whether the first release of aligned models would not know one of them."""
-        return any(isinstance(step, Quantiles | SiluCoupling) for step in self.steps)
 
     def moments(self, posterior: np.ndarray, latent: int) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the deviation of z, from an encoder's output."""

@@ -1,34 +1,50 @@
 """A trained model: load it, encode, decode."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from chainer_acvae import methods
-from chainer_acvae.core import AcvaeError, Config, chainer, in_python, refusing, storage
+from chainer_acvae.core import AcvaeError, Config, chainer, flag, in_python, refusing, storage
+from chainer_acvae.core.chainer_files import refuse_chainer_file
 from chainer_acvae.core.devices import gpu_problem, resolve_device
 from chainer_acvae.data import Schema
-from chainer_acvae.inference import recognition
+from chainer_acvae.inference import places, recognition
 from chainer_acvae.inference.alignment import Alignment
 from chainer_acvae.inference.fitted import Fitted
 
 PRETRAINED = Path(__file__).parents[1] / "pretrained"  # MNIST, full, λ = 20, seed 0
-PICKLE_VERSION = 2
+DOCUMENTED = ("encode", "decode", "transfer", "predict", "save", "config")
 
 
-class Model(Fitted):
+def _documented(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.startswith("__") or name in DOCUMENTED]
+
+
+class _Public(type):
+    """`dir` and `help` show only what the manual names."""
+
+    def __dir__(cls) -> list[str]:
+        return _documented(super().__dir__())
+
+
+class Model(Fitted, metaclass=_Public):
     """Networks with the configuration and the preprocessing that they were trained under."""
 
     __module__ = "chainer_acvae"  # pickles name the public API alone
 
+    def __dir__(self) -> list[str]:
+        return _documented(super().__dir__())
+
     def save(self, path: str | Path) -> None:
-        storage.write_archive(Path(path), "model", *_stored(self), _version(self))
+        storage.write_archive(Path(path), "model", *_stored(self))
 
     def __getstate__(self) -> dict[str, Any]:
         if self.config.network == "own":
             raise AcvaeError("a pickle cannot hold your own networks: use model.save, and load")
-        return {"version": max(_version(self), PICKLE_VERSION), "contents": _stored(self)}
+        return {"version": storage.LATEST_VERSION, "contents": _stored(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "version" in state:
@@ -45,16 +61,24 @@ class Model(Fitted):
 
     @in_python()
     def encode(
-        self, x: Any, s: Any = None, *, mean: bool = False, seed: int = 0, noise: str = "batch"
+        self,
+        x: Any,
+        s: Any = None,
+        *,
+        mean: bool = False,
+        seed: int | None = None,
+        noise: str = "batch",
     ) -> np.ndarray:
         """A sampled code per row; with `mean`, the posterior mean, which leaks more.
 
         `s` is needed only if the model is aligned or its encoder takes it, and `x` lacks it.
-        With noise="row", a row gets the same code whatever is sent with it.
+        The noise is new at every call. A `seed` repeats it for the same rows; with noise="row",
+        for a row whatever is sent with it.
         """
         from chainer_acvae.inference import serving
 
-        return serving.all_codes(self, serving.arrays_of(self, x, s), mean, seed, noise)
+        rows = serving.arrays_of(self, x, s)
+        return serving.all_codes(self, rows, serving.Sampling(mean, seed, noise))
 
     @in_python()
     def decode(self, z: Any, s: Any = None) -> Any:
@@ -71,7 +95,7 @@ class Model(Fitted):
         *,
         to: Any,
         mean: bool = False,
-        seed: int = 0,
+        seed: int | None = None,
         noise: str = "batch",
         shift: bool = False,
     ) -> Any:
@@ -82,18 +106,25 @@ class Model(Fitted):
         """
         from chainer_acvae.inference import serving, transfer
 
-        encoding = serving.Encoding(self, serving.arrays_of(self, x, s), mean, seed, noise=noise)
+        rows = serving.arrays_of(self, x, s)
+        encoding = serving.Encoding(self, rows, serving.Sampling(mean, seed, noise))
         return transfer.transferred(encoding, to, shift)
 
     @in_python()
     def predict(
-        self, x: Any, s: Any = None, *, mean: bool = False, seed: int = 0, noise: str = "batch"
+        self,
+        x: Any,
+        s: Any = None,
+        *,
+        mean: bool = False,
+        seed: int | None = None,
+        noise: str = "batch",
     ) -> np.ndarray:
         """A supervised method's likeliest label, or expected value, for each row."""
         from chainer_acvae.inference import serving
 
         self.require("predictor")
-        z = serving.all_codes(self, serving.arrays_of(self, x, s), mean, seed, noise)
+        z = self.encode(x, s, mean=mean, seed=seed, noise=noise)
         return next(iter(serving.predictions(self, z).values()))
 
 
@@ -105,10 +136,19 @@ def load(path: str | Path, device: str | int = "cpu", *, network: Any = None) ->
     if str(path) == "pretrained" and not Path(path).exists():
         path = PRETRAINED
     file = Path(path, "model.h5") if Path(path).is_dir() else Path(path)
+    if not file.is_file() and Path(path, "snapshot.h5").is_file():
+        raise AcvaeError(
+            f"{path} has no model yet: finish its training, with {flag('resume', True)}"
+        )
     if not file.is_file():
         raise AcvaeError(f"{path} is neither a model nor a run that has finished an epoch")
+    refuse_chainer_file(file)
     with refusing(f"{file} is damaged", KeyError, ValueError):
-        return Model(*_restored(*storage.read_archive(file, "model"), device, file, network))
+        weights, details = storage.read_archive(file, "model")
+        details["config"] |= places.of_data(details["config"], file.parent)
+        if (file.parent / places.TUNE_RECORD).is_file() and file.name == "model.h5":
+            details.setdefault("alignment", [])  # before version 6, only a map or blur said so
+        return Model(*_restored(weights, details, device, file, network))
 
 
 def copied(model: Model, alignment: Alignment | None = None, **settings: Any) -> Model:
@@ -117,14 +157,6 @@ def copied(model: Model, alignment: Alignment | None = None, **settings: Any) ->
     details["config"] |= settings
     device, network = model.config.device, model.config.network
     return Model(*_restored(weights, details, device, "this model", network)[:2], alignment)
-
-
-def _version(model: Fitted) -> int:
-    if not model.alignment:
-        return model.config.format_version
-    later = model.alignment.has_later_steps
-    aligned = storage.LATER_STEPS_VERSION if later else storage.ALIGNED_VERSION
-    return max(aligned, model.config.format_version)
 
 
 def _contents(model: Fitted) -> tuple[dict[str, np.ndarray], dict]:
@@ -136,6 +168,7 @@ def _contents(model: Fitted) -> tuple[dict[str, np.ndarray], dict]:
 
 def _stored(model: Fitted) -> tuple[dict[str, np.ndarray], dict]:
     weights, details = _contents(model)
+    details["config"] |= places.names_alone(model.config)
     return weights, details | {"fingerprints": recognition.fingerprints(model.method)}
 
 

@@ -1,35 +1,30 @@
 """Runs a trained model over a user's rows, a chunk at a time, in the user's own units."""
 
-import contextlib
-import dataclasses
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import scipy.special
 
-from chainer_acvae.core import (
-    AcvaeError,
-    Config,
-    Notice,
-    counted,
-    flag,
-    items,
-    listed,
-    quoted,
-    warn_of,
-    warning,
+from chainer_acvae.core import AcvaeError, Config, Notice, items, listed, warn_of, warning
+from chainer_acvae.data.prepare import convert, new_rows
+from chainer_acvae.data.readers.arrays import (
+    Arrays,
+    Given,
+    as_array,
+    as_vector,
+    check_order,
+    table_of,
 )
-from chainer_acvae.data.prepare import convert, later, notes
-from chainer_acvae.data.prepare.extremes import Strays
-from chainer_acvae.data.readers.arrays import Arrays, as_array, as_vector, table_of, warn_of_order
 from chainer_acvae.data.readers.cells import Cells
 from chainer_acvae.data.readers.table import Table
 from chainer_acvae.inference import noise as noises
 from chainer_acvae.inference.fitted import Fitted
+from chainer_acvae.inference.noise import Noise, Sampling
+from chainer_acvae.inference.reading import Reading
+from chainer_acvae.nn import weights_sha256
 
 NO_FRESH_NOISE = warning(
     "without fresh noise an aligned model gives equal rows of a group one point, which "
@@ -44,6 +39,7 @@ class Encoded(NamedTuple):
     x: np.ndarray  # in the stored form
     cells: Mapping[str, Cells]  # as given: the features, the kept columns and any nuisances
     kept: dict[str, pa.Array]
+    noise: Noise | None
 
 
 class Encoding:
@@ -53,37 +49,30 @@ class Encoding:
         self,
         model: Fitted,
         source: Table | Arrays,
-        mean: bool,
-        seed: int,
+        sampling: Sampling,
         keep: Sequence[str] = (),
         reading: Config | None = None,
-        noise: str = "batch",
     ) -> None:
-        if noise not in noises.KINDS:
-            raise AcvaeError(f"noise must be 'batch' or 'row', not {noise!r}")
-        self._by_row = noise == "row"
-        if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
-            raise AcvaeError(f"seed must be a whole number, 0 or more, not {seed!r}")
-        self.model, self.source, self.rows = model, source, 0
-        self._seed, self._blank_rows = None if mean else int(seed), 0
-        self._filled: Counter[str] = Counter()
-        self._strays, self._lost = Strays(model.schema.stored_features), set[str]()
-        self._pixels, table = later.opened(model.schema, source, model.config.dtype)
-        self.table = later.unescaped(table, items(keep)).read_as(reading or model.config)
-        self._words: dict[str, list[str]] = {}
-        self._groups = {c.name: c for c in model.schema.nuisances if c.name in self.table.columns}
-        self._new: dict[str, dict[str, int]] = {
-            n: {} for n, c in self._groups.items() if c.categories
-        }
-        self._nuisance = model.schema.stored_nuisances if model.encoding_takes_s else []
+        self.model, self.source, self._sampling = model, source, sampling.checked()
+        self._pixels, table = new_rows.opened(model.schema, source, model.config.dtype)
+        table, reading = new_rows.unescaped(table, items(keep)), reading or model.config
+        has_new_codes = reading.na_values != model.config.na_values
+        self.table = table.read_as(reading, has_new_codes or model.schema.codes_by_column)
+        if has_new_codes:
+            table.require_assigned(reading, "na_values")
         self.table.require(column.name for column in model.schema.features)
-        if self._nuisance:
+        if model.encoding_takes_s:
             self.require_nuisances(model.why_encoding_takes_s)
         self._keep = [name for given in keep for name in self.table.matching(given, "--keep")]
+        self.reading = self.another_reading()
+
+    def another_reading(self) -> Reading:
+        return Reading(self.model, self.table, self._pixels, self._keep)
 
     def require_nuisances(self, why: str) -> None:
         needs, source = f"{why} also needs the nuisance", self.source
-        for name in (c.name for c in self.model.schema.nuisances if c.name not in self._groups):
+        names = (column.name for column in self.model.schema.nuisances)
+        for name in (name for name in names if name not in self.table.columns):
             if isinstance(source, Arrays) and (flaw := source.flaws.get(name)):
                 raise AcvaeError(f"{needs}: {flaw}")
             if isinstance(source, Arrays) and not isinstance(source.x, pd.DataFrame):
@@ -91,93 +80,43 @@ class Encoding:
             self.table.require([name], preface=f"{needs}: ")
 
     def __iter__(self) -> Iterator[Encoded]:
-        features, dtype = self.model.schema.stored_features, self.model.config.dtype
-        columns = [*features, *self._nuisance]
-        noise: Any = None
-        names = [*(column.name for column in columns), *self._keep, *self._groups]
-        verbatim = frozenset([*self._keep, *self._new, *(c.name for c in columns if c.categories)])
-        table = dataclasses.replace(self.table, verbatim=verbatim)
-        for chunk in table.chunks(names or table.columns):
-            kept = {name: chunk[name].as_given() for name in self._keep}
-            as_given = dict(chunk)
-            self._find_new_groups(chunk)
-            for name in (c.name for c in columns if c.categories and chunk[c.name].missing.any()):
-                if words := chunk[name].missing_words():
-                    self._words[name] = words
-            for column in (column for column in features if column.lost):
-                given, chunk[column.name] = (
-                    chunk[column.name],
-                    chunk[column.name].without(column.lost),
-                )
-                if (given.missing != chunk[column.name].missing).any():
-                    self._lost.add(column.name)
-            self._filled += Counter({c.name: int(chunk[c.name].missing.sum()) for c in columns})
-            numbers = next(iter(chunk.values())).rows
-            size = len(numbers)
-            if self._pixels is None:
-                x = convert.stored_rows(features, chunk, dtype)
-                self._strays.look(x, chunk)
-            else:
-                x = self._pixels[self.rows : self.rows + size]
-            s = convert.stored_rows(self._nuisance, chunk, dtype) if self._nuisance else None
-            if not self.rows:
-                first_number = numbers[0]
-                noise = None if self._seed is None else noises.for_batch(x[0], self._seed)
-            if self._by_row and self._seed is not None:
-                noise = noises.ForRows(x, s, self._seed)
-            self.rows += size
-            self._blank_rows = int(numbers[-1] - first_number) + 1 - self.rows
-            yield Encoded(self.model.drawn_codes(x, s, noise), x, as_given, kept)
+        model, key, first = self.model, self._key(), 0
+        for chunk in self.reading:
+            noise = None
+            if key and self._sampling.kind == "row":
+                noise = noises.by_content(key, chunk.inputs)
+            elif key:
+                noise = noises.by_number(key, first, len(chunk.x))
+            first += len(chunk.x)
+            normal = noise.normal(model.config.latent) if noise else None
+            z = model.released_codes(chunk.x, chunk.s, normal)
+            yield Encoded(z, chunk.x, chunk.cells, chunk.kept, noise)
 
-    def _find_new_groups(self, chunk: Mapping[str, Cells]) -> None:
-        for name, new in self._new.items():
-            column, cells = self._groups[name], chunk[name]
-            with contextlib.suppress(AcvaeError):  # conversion says so, if it needs the column
-                numbers = cells.category_numbers(column.categories, new=new)
-            if self._nuisance and new and next(iter(new)) not in column.lost:
-                raise cells.error(
-                    (numbers >= len(column.categories)).argmax(),
-                    f"which is new: training saw {listed(column.categories)}, and no audit covered "
-                    f"it. {self.model.why_encoding_takes_s.capitalize()} serves only those groups: "
-                    f"train again with its rows, or with {flag('cond', 'partial')} and no map",
-                )
-
-    def _new_groups(self) -> Iterator[str]:
-        config = self.model.config
-        unless = " unless it was among the held-out rows" * bool(
-            config.split_by or config.test_data
-        )
-        for name, new in self._new.items():
-            if new:
-                yield warning(
-                    f"{quoted(name)} has {counted(len(new), 'new value')}, which training did not "
-                    f"see: {listed(list(new))}. No audit covered a new group{unless}, and its "
-                    "codes may give it away. Check with: acvae audit RUN --test-data FILE"
-                )
+    def _key(self) -> bytes | None:
+        mean, seed, kind = self._sampling
+        if mean or not self.model.has_noise:
+            return None
+        if seed is None:
+            return noises.fresh_key()
+        chunks = () if kind == "row" else self.another_reading()
+        weights = weights_sha256(self.model.weights())
+        return noises.seeded_key(seed, weights, (chunk.inputs for chunk in chunks))
 
     def notes(self) -> list[str]:
         """What the user must be told, once the rows have been read."""
-        told = list(self.table.notes)
-        if self._blank_rows:
-            skipped = counted(self._blank_rows, "blank row")
-            told.append(f"Skipped {skipped} between others, so match results by a --keep column.")
-        if self._lost:
-            cause = "which training saw only in rows that it dropped"
-            told.append(f"Took some labels of {listed(sorted(self._lost))}, {cause}, as missing.")
-        if self.model.maps_by_group and (self._seed is None or self._by_row):
+        told = self.reading.notes()
+        if self.model.maps_by_group and (self._sampling.mean or self._sampling.kind == "row"):
             told.append(NO_FRESH_NOISE)
-        told += [*self._strays.notes(), *self._new_groups()]
-        told += [notes.filled(self._filled)] if self._filled else []
-        return [*told, *notes.missing_words(self._words)]
+        return told
 
 
-def arrays_of(model: Fitted, x: Any, s: Any) -> Arrays:
+def arrays_of(model: Fitted, x: Given, s: Given) -> Arrays:
     """What a caller in Python gave."""
-    warn_of_order(x, s if isinstance(s, Mapping) else {"s": s})
+    check_order(x, s if isinstance(s, Mapping) else {"s": s})
     return Arrays.of("x", x, {} if s is None else by_nuisance(model, s, "s"))
 
 
-def by_nuisance(model: Fitted, values: Any, argument: str) -> dict[str, Any]:
+def by_nuisance(model: Fitted, values: Given, argument: str) -> dict[str, Given]:
     """One nuisance's values come as they are, and those of several under their names."""
     names = [column.name for column in model.schema.nuisances]
     if not names[1:] and not isinstance(values, Mapping):
@@ -187,14 +126,14 @@ def by_nuisance(model: Fitted, values: Any, argument: str) -> dict[str, Any]:
     return {name: values[name] for name in names if name in values}
 
 
-def all_codes(model: Fitted, source: Arrays, mean: bool, seed: int, noise: str) -> np.ndarray:
-    encoding = Encoding(model, source, mean, seed, noise=noise)
+def all_codes(model: Fitted, source: Arrays, sampling: Sampling) -> np.ndarray:
+    encoding = Encoding(model, source, sampling)
     codes = np.concatenate([rows.z for rows in encoding])
     warn_of(map(Notice, encoding.notes()))
     return codes
 
 
-def checked_codes(model: Fitted, z: Any) -> np.ndarray:
+def checked_codes(model: Fitted, z: Given) -> np.ndarray:
     codes, latent = as_array("z", z), model.config.latent
     if codes.shape[1:] != (latent,) or not len(codes):
         raise AcvaeError(f"z must have the shape (N, {latent}), not {codes.shape}")
@@ -203,7 +142,7 @@ def checked_codes(model: Fitted, z: Any) -> np.ndarray:
     return np.ascontiguousarray(codes, model.config.dtype)
 
 
-def stored_nuisance(model: Fitted, values: Any, rows: int, argument: str) -> np.ndarray:
+def stored_nuisance(model: Fitted, values: Given, rows: int, argument: str) -> np.ndarray:
     """An argument that gives each nuisance a label or number, or one for each row."""
     given, columns = by_nuisance(model, values, argument), model.schema.stored_nuisances
     names = [column.name for column in columns]
@@ -218,9 +157,9 @@ def stored_nuisance(model: Fitted, values: Any, rows: int, argument: str) -> np.
     return np.concatenate(parts)
 
 
-def decoded(model: Fitted, z: Any, s: Any) -> np.ndarray | pd.DataFrame:
+def decoded(model: Fitted, z: Given, s: Given) -> np.ndarray | pd.DataFrame:
     codes = checked_codes(model, z)
-    warn_of_order(z, {"s": s})
+    check_order(z, {"s": s})
     nuisance = None if s is None else stored_nuisance(model, s, len(codes), "s")
     x = model.reconstructions(codes, nuisance)
     if model.schema.image_shape:

@@ -1,25 +1,13 @@
-"""The methods by name, and the configuration that a user's options stand for."""
+"""The methods, and the configuration that a user's options stand for."""
 
 from typing import Any
 
 from chainer_acvae.core import SETTINGS, WEIGHTS, AcvaeError, Config, flag
 from chainer_acvae.methods.base import Batch, Method
-from chainer_acvae.methods.censored import Censored
-from chainer_acvae.methods.invariant import Invariant
-from chainer_acvae.methods.vfae import VFAE
-from chainer_acvae.methods.vib import VIB
-from chainer_acvae.methods.xie import Xie
-from chainer_acvae.nn import Layouts
+from chainer_acvae.methods.registry import METHODS, build, is_tied, on_usable_engine
+from chainer_acvae.methods.registry import method_class as _method
 
-__all__ = ["METHODS", "Batch", "Method", "build", "configure"]
-
-METHODS: dict[str, type[Method]] = {
-    "censored": Censored,
-    "invariant": Invariant,
-    "vib": VIB,
-    "vfae": VFAE,
-    "xie": Xie,
-}
+__all__ = ["METHODS", "Batch", "Method", "build", "configure", "is_tied", "on_usable_engine"]
 
 _MOYER_SIZES = {"hidden": 64, "latent": 30, "batch_size": 128}
 DATA_PRESETS: dict[str, dict[str, Any]] = {
@@ -49,13 +37,3 @@ def configure(**options: Any) -> Config:
         if getattr(config, name) != getattr(Config, name):
             raise AcvaeError(f"{flag(name)} has no meaning for {chosen}")
     return config
-
-
-def build(config: Config, layouts: Layouts) -> Method:
-    return _method(config.method)(config, layouts)
-
-
-def _method(name: str) -> type[Method]:
-    if name not in METHODS:
-        raise AcvaeError(f"{flag('method')} must be one of {', '.join(METHODS)}, not {name!r}")
-    return METHODS[name]

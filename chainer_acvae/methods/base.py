@@ -2,20 +2,19 @@
 
 import contextlib
 import functools
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from chainer_acvae.core import AcvaeError, Config, chainer, flag, stream
-from chainer_acvae.core.devices import Array, chainer_device
+from chainer_acvae.core.arrays import Array
+from chainer_acvae.core.devices import chainer_device
 from chainer_acvae.core.streams import seeded_globally
 from chainer_acvae.engines.kernels.fused import FusedKernels
 from chainer_acvae.engines.kernels.portable import portable_kernels
 from chainer_acvae.engines.stock import StockEngine
-from chainer_acvae.engines.tape import Declined, PortableTape, Tape
-from chainer_acvae.methods import factory
-from chainer_acvae.methods.rehearsal import objection
+from chainer_acvae.engines.tape import PortableTape, Tape
+from chainer_acvae.methods import engine_rule, factory
 from chainer_acvae.nn import Batch, Layouts, Networks, Variable, using_engine
 from chainer_acvae.nn.fingerprint import fixed_inputs
 from chainer_acvae.nn.losses import nll, sample
@@ -26,8 +25,8 @@ class Method(ABC):
 
     conditionings: ClassVar[tuple[str, ...]]
     weights: ClassVar[tuple[str, ...]]  # the settings that its loss reads
-    defaults: ClassVar[Mapping[str, Any]] = {}
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # by shipped data set
+    defaults: ClassVar[Mapping[str, float]] = {}
+    presets: ClassVar[Mapping[str, Mapping[str, float]]] = {}  # by shipped data set
     noise_draws: ClassVar[int] = 1  # 0 for a deterministic encoder
     supervised: ClassVar[bool] = False
     has_prior: ClassVar[bool] = False  # whether p(z) = N(0, I) is part of the model
@@ -52,21 +51,23 @@ class Method(ABC):
             )
             for name, members in self.players().items()
         }
+        self.networks.cleargrads()  # Chainer starts them at NaN, and a fast engine stores none
+        self._as_built = engine_rule.watch_objects(self)
 
     def sizes(self) -> dict[str, list[int]]:
         """The layer sizes of each network, from its input to its output."""
         (x, s, _), latent = self.layouts, self.config.latent
         hidden = [self.config.hidden] * self.config.layers
         return {
-            "encoder": [x.features + s.features * self.encoder_takes_s, *hidden, 2 * latent],
-            "decoder": [latent + s.features * self.decoder_takes_s, *hidden, x.outputs],
+            "encoder": [x.features + self.s_size("encoder"), *hidden, 2 * latent],
+            "decoder": [latent + self.s_size("decoder"), *hidden, x.outputs],
             "adversary": [latent, *hidden, s.outputs],
         }
 
     def s_size(self, name: str) -> int:
         """How much of a network's input is s, which it takes as a second argument."""
         takes_s = {"encoder": self.encoder_takes_s, "decoder": self.decoder_takes_s}
-        return self.layouts.s.features * takes_s.get(name, False)
+        return self.layouts.s.features if takes_s.get(name) else 0
 
     def fixed_inputs(self, name: str) -> list[Array]:
         s_size = self.s_size(name)
@@ -87,13 +88,14 @@ class Method(ABC):
         self.minimize("adversary", self.adversary_nll(batch, z.array))
 
     def minimize(self, player: str, loss: Variable) -> None:
-        self.engine.minimize(self.optimizers[player], loss)
+        (chainer.config.acvae_engine or self.engine).minimize(self.optimizers[player], loss)
         chainer.report({"loss" if player == "main" else f"{player}_loss": loss})
 
     def encode(self, x: Array, s: Array, noise: Array) -> tuple[Variable, Variable]:
-        """The posterior's [mean | ln_var] and k samples from it; with no draws, it twice."""
+        """The posterior's [mean | ln_var] and k samples of it; with no draws, the output twice."""
         posterior = self.nets["encoder"](x, s) if self.encoder_takes_s else self.nets["encoder"](x)
-        return posterior, sample(posterior, noise=noise[0]) if len(noise) else posterior
+        z = sample(posterior, noise=noise[0]) if len(noise) else posterior
+        return posterior, z
 
     def decode(self, z: Variable, s: Array) -> Variable:
         return self.nets["decoder"](z, s) if self.decoder_takes_s else self.nets["decoder"](z)
@@ -109,39 +111,46 @@ class Method(ABC):
         return nll(self.nets["predictor"](z), observed=batch.tiled(batch.y), layout=self.layouts.y)
 
     @functools.cached_property
-    def engine(self) -> Any:
-        """The one that was asked for, unless its results would not be stock Chainer's."""
+    def engine(self) -> StockEngine | Tape:
+        """The one in the settings, unless the code or the objects are not the shipped ones."""
         if self.config.engine == "stock":
             return StockEngine()
-        with chainer.using_device(self.device):
-            reason = objection(self)
-        if self.config.engine == "portable":
-            if reason:  # stock's bits would pass for portable ones
-                raise Declined(reason)
-            return PortableTape(portable_kernels(self.device.xp, self.config.threads or 1))
-        if reason:
-            warnings.warn(f"Using the stock engine: {reason}.", stacklevel=1)
+        if objection := self.objection():
+            engine_rule.fall_back(objection, required=None)
             return StockEngine()
-        return Tape(FusedKernels(self.device.xp))
+        if self.config.engine == "fused":
+            return Tape(FusedKernels(self.device.xp))
+        kernels = portable_kernels(self.device.xp, self.config.threads or 1)
+        for network in self.nets.values():
+            for layer in network.layers:
+                kernels.adopt(layer)
+        self._as_built = engine_rule.watch_objects(self)
+        return PortableTape(kernels)
 
-    def step(self, batch: Batch) -> dict[str, Any]:
-        """`update` on the engine. Gives what it passed to `chainer.report`."""
-        reported: dict[str, Any] = {}
-        with using_engine(self.engine), chainer.Reporter().scope(reported), self.seeded_step():
+    def objection(self) -> str | None:
+        """Why a fast engine may not run this method as it is now."""
+        return engine_rule.code_objection(type(self), self.config) or self._as_built.change()
+
+    def step(self, batch: Batch, recorder: Tape | None = None) -> dict[str, Variable]:
+        """`update` on the engine or a recorder. Gives what it passed to `chainer.report`."""
+        reported: dict[str, Variable] = {}
+        seeded = self.seeded("own steps", self.optimizers["main"].t)
+        with using_engine(recorder or self.engine), chainer.Reporter().scope(reported), seeded:
             self.update(batch)
         return reported
 
-    def seeded_step(self) -> contextlib.AbstractContextManager:
-        return self.seeded("own steps", self.optimizers["main"].t)
-
     def seeded(self, purpose: str, number: int = 0) -> contextlib.AbstractContextManager:
-        """Users' own networks may draw random numbers, as dropout does."""
-        if self.config.network != "own":
+        """Users' own code may draw random numbers, as dropout does. It runs only on stock."""
+        if self.engine.name != "stock":
             return contextlib.nullcontext()
         return seeded_globally(stream(self.config.seed, purpose, number), self.device.xp)
 
     @contextlib.contextmanager
     def inferring(self) -> Iterator[None]:
+        engine = self.engine
+        if engine.name != "stock" and (objection := self.objection()):
+            engine_rule.fall_back(objection, required=None)
+            engine = StockEngine()
         device, measuring = chainer.using_device(self.device), chainer.using_config("train", False)
-        with using_engine(self.engine), device, measuring, chainer.no_backprop_mode():
+        with using_engine(engine), device, measuring, chainer.no_backprop_mode():
             yield

@@ -14,4 +14,6 @@ class Censored(Method):
         """Eq. 6 with the KL weight of Eq. 7, negated: γ·KL + NLL − λ·cross-entropy."""
         gamma, lambda_ = self.config.gamma, self.config.lambda_
         loss = gamma * prior_kl(posterior) + self.reconstruction_nll(batch, z)
-        return loss - lambda_ * self.adversary_nll(batch, z) if lambda_ else loss
+        if lambda_:
+            loss = loss - lambda_ * self.adversary_nll(batch, z)
+        return loss

@@ -4,21 +4,20 @@ import math
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from chainer_acvae.core import AcvaeError, Config, F, chainer, flag, stream, worded
+from chainer_acvae.core import AcvaeError, Array, Config, F, chainer, flag, stream, worded
 from chainer_acvae.core.config import OwnNetworks
 from chainer_acvae.core.errors import blaming
 from chainer_acvae.core.streams import seeded_globally
-from chainer_acvae.nn import MLP, Layout
+from chainer_acvae.nn import MLP, Layout, Variable
 from chainer_acvae.nn.convolutional import ConvDecoder, ConvEncoder
 from chainer_acvae.nn.fingerprint import fixed_inputs, outputs_of
 
 REPLACEABLE = ("encoder", "decoder", "adversary", "predictor")
 # Loading or aligning one model must not overwrite the weights of another.
-_in_use: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_in_use: weakref.WeakValueDictionary[int, chainer.Parameter] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -37,14 +36,15 @@ class NetworkSpec:
 class Shaped(chainer.Chain):
     """Stands between a method, whose rows are flat, and a link that sees them channels first."""
 
-    def __init__(self, link: Any, spec: NetworkSpec, x: Layout) -> None:
+    def __init__(self, link: chainer.Link, spec: NetworkSpec, x: Layout) -> None:
         super().__init__()
         self.spec, self.x = spec, x
         with self.init_scope():
             self.link = link
 
-    def forward(self, *inputs: Any) -> chainer.Variable:
-        (first, *s), x = map(chainer.as_variable, inputs), self.x
+    def forward(self, *inputs: Variable | Array) -> Variable:
+        first, *s = map(chainer.as_variable, inputs)
+        x = self.x
         if self.spec.name == "encoder" and x.channels_last:
             first = F.transpose(F.reshape(first, (-1, *x.shape)), (0, 3, 1, 2))
         elif self.spec.name == "encoder":
@@ -55,20 +55,23 @@ class Shaped(chainer.Chain):
             outputs = F.transpose(F.reshape(outputs, blocks), (0, 1, 3, 2))
         return F.reshape(outputs, (-1, self.spec.outputs))
 
-    def _checked(self, outputs: Any, rows: int) -> chainer.Variable:
-        is_variable, size = isinstance(outputs, chainer.Variable), self.spec.outputs
-        if not (is_variable and outputs.shape[:1] == (rows,) and outputs.size == rows * size):
-            found = f"the shape {outputs.shape}" if is_variable else f"a {type(outputs).__name__}"
-            raise AcvaeError(
-                f"your {self.spec.name} must give one Variable with {size:,} numbers for each "
-                f"row, but for {rows} rows it gives {found}"
-            )
-        return outputs
+    def _checked(self, outputs: object, rows: int) -> Variable:
+        size = self.spec.outputs
+        if not isinstance(outputs, chainer.Variable):
+            found = f"a {type(outputs).__name__}. Chainer prefers an inherited __call__ to forward"
+        elif outputs.shape[:1] != (rows,) or outputs.size != rows * size:
+            found = f"the shape {outputs.shape}"
+        else:
+            return outputs
+        raise AcvaeError(
+            f"your {self.spec.name} must give one Variable with {size:,} numbers for each "
+            f"row, but for {rows} rows it gives {found}"
+        )
 
 
 def make(
     name: str, sizes: Sequence[int], s_size: int, x: Layout, config: Config, supervised: bool
-) -> Any:
+) -> chainer.Link:
     """`sizes` are those of the perceptron that the papers would use."""
     rng, link = stream(config.seed, name), None
     spec = NetworkSpec(name, x.channels_first, config.latent, s_size, sizes[-1])
@@ -82,7 +85,7 @@ def make(
 
 def _convolutional(
     spec: NetworkSpec, sizes: Sequence[int], supervised: bool, rng: np.random.Generator
-) -> Any:
+) -> chainer.Link | None:
     channels, *lengths = spec.shape
     if not lengths:
         raise AcvaeError(
@@ -120,11 +123,16 @@ def _own(spec: NetworkSpec, width: int, x: Layout, config: Config) -> Shaped | N
         _in_use.update({id(param): param for param in link.params()})
         network = Shaped(link.to_device("@numpy"), spec, x)
         inputs = fixed_inputs([width - spec.s_size, spec.s_size], config.dtype)
-        call = f"({'x' if spec.name == 'encoder' else 'z'}{', s' * bool(spec.s_size)})"
-        with blaming(f"calling your {spec.name} on {call} failed"):
+        arguments = "x" if spec.name == "encoder" else "z"
+        if spec.s_size:
+            arguments += ", s"
+        with blaming(f"calling your {spec.name} on ({arguments}) failed"):
             first, second = (outputs_of(network, inputs) for _ in range(2))
     if not np.allclose(first, second, equal_nan=True):
-        raise AcvaeError(f"your {spec.name} draws random numbers when chainer.config.train is off")
+        raise AcvaeError(
+            f"your {spec.name} gives two results for one input: it may draw random numbers, or "
+            "count its calls, only if chainer.config.train"
+        )
     if unused := [name for name, param in network.link.namedparams() if param.array is None]:
         raise AcvaeError(f"your {spec.name} never uses {unused[0][1:]}, which so has no size")
     return network

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -18,12 +17,12 @@ def stages(shape: Shape) -> list[Shape]:
     """(channels, *lengths) of the data, and after each convolution."""
     found, channels = [shape], FIRST_CHANNELS[len(shape) - 1]
     while len(found) < 2 or max(found[-1][1:]) > SHORTEST:
-        found.append((min(channels, MOST_CHANNELS), *(-(-n // 2) for n in found[-1][1:])))
+        found.append((min(channels, MOST_CHANNELS), *(math.ceil(n / 2) for n in found[-1][1:])))
         channels *= 2
     return found
 
 
-def _layer(large: Shape, small: Shape, transposed: bool, rng: np.random.Generator) -> Any:
+def _layer(large: Shape, small: Shape, transposed: bool, rng: np.random.Generator) -> chainer.Link:
     """It halves each axis, rounding up. An odd length takes an odd kernel, so that the
     transposed layer gives that length back."""
     axes, padding = len(large) - 1, PADDING[len(large) - 1]
@@ -51,7 +50,7 @@ class ConvEncoder(chainer.Chain):
             self.conv = chainer.ChainList(*(_layer(*pair, False, rng) for pair in pairs))
             self.dense = MLP([features + s_size, *sizes], rng, chainer.get_dtype())
 
-    def forward(self, h: Any, *s: Any) -> chainer.Variable:
+    def forward(self, h: chainer.Variable, *s: chainer.Variable) -> chainer.Variable:
         for layer in self.conv:
             h = F.relu(layer(h))
         return self.dense(F.mean(h, axis=2) if self.pools else F.reshape(h, (len(h), -1)), *s)
@@ -70,7 +69,7 @@ class ConvDecoder(chainer.Chain):
             pairs = reversed(list(zip(shapes, shapes[1:], strict=False)))
             self.conv = chainer.ChainList(*(_layer(*pair, True, rng) for pair in pairs))
 
-    def forward(self, *inputs: Any) -> chainer.Variable:
+    def forward(self, *inputs: chainer.Variable) -> chainer.Variable:
         h = F.reshape(self.dense(*inputs), (-1, *self.smallest))
         for layer in self.conv:
             h = layer(F.relu(h))

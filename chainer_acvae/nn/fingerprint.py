@@ -1,9 +1,10 @@
 """What a network gives for a fixed input. Weights alone do not say what is computed with them."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from chainer_acvae.core import chainer
 from chainer_acvae.nn.operations import using_engine
@@ -21,21 +22,21 @@ def fixed_inputs(widths: Sequence[int], dtype: str) -> list[np.ndarray]:
     return [part.astype(dtype) for part in parts if part.size]
 
 
-def outputs_of(network: Any, inputs: Sequence[np.ndarray]) -> np.ndarray:
+def outputs_of(network: chainer.Link, inputs: Sequence[np.ndarray]) -> np.ndarray:
     """By stock Chainer, whatever the run's engine."""
     with using_engine(None), chainer.using_config("train", False), chainer.no_backprop_mode():
         with np.errstate(all="ignore"):
             return network(*inputs).array
 
 
-def fingerprint(network: Any, inputs: Sequence[np.ndarray]) -> np.ndarray:
+def fingerprint(network: chainer.Link, inputs: Sequence[np.ndarray]) -> np.ndarray:
     outputs = outputs_of(network, inputs)
-    return outputs[:, :: -(-outputs.shape[1] // MOST_OUTPUTS)]
+    return outputs[:, :: math.ceil(outputs.shape[1] / MOST_OUTPUTS)]
 
 
-def mismatch(found: Any, expected: Any) -> str | None:
+def mismatch(outputs: ArrayLike, reference: ArrayLike) -> str | None:
     """How two arrays of outputs differ, if rounding cannot explain it."""
-    found, expected = np.asarray(found, float), np.asarray(expected, float)
+    found, expected = np.asarray(outputs, float), np.asarray(reference, float)
     if found.shape != expected.shape:
         return f"outputs of shape {found.shape} in place of {expected.shape}"
     allowed = TOLERANCE * np.abs(expected[np.isfinite(expected)]).max(initial=0)

@@ -5,6 +5,7 @@ Chainer's backward pass: an equal formula would give other bits.
 """
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 
@@ -97,5 +98,6 @@ class Categorical:
         return statistics.entropy(np.unique(stored, return_counts=True)[1] / len(stored))
 
 
+Kind: TypeAlias = Bernoulli | Gaussian | Categorical
 BERNOULLI, GAUSSIAN, CATEGORICAL = Bernoulli(), Gaussian(), Categorical()
 KINDS: dict = {kind.name: kind for kind in (BERNOULLI, GAUSSIAN, CATEGORICAL)}  # in stored order

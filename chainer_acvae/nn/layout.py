@@ -4,12 +4,13 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from chainer_acvae.core import Array, array_module, side_by_side
-from chainer_acvae.nn.kinds import KINDS
+from chainer_acvae.nn.kinds import KINDS, Kind
 
 MOST_COLOURS = 4
 
@@ -49,7 +50,7 @@ class Layout:
         places, count = np.arange(self.features), self.channels_first[0]
         return places.reshape(-1, count).T if self.channels_last else places.reshape(count, -1)
 
-    def count(self, kind: Any) -> int:
+    def count(self, kind: Kind) -> int:
         """The stored columns of one kind."""
         return sum(1 if kind.one_hot else size for name, size in self.sizes if name == kind.name)
 
@@ -83,11 +84,6 @@ class Layout:
             feature, output = end, output_end
         return tuple(blocks)
 
-    def miniature(self) -> "Layout":
-        """With a few columns of each kind."""
-        numeric = [(name, min(size, 4)) for name, size in self.sizes if not KINDS[name].one_hot]
-        return Layout((*numeric, *self.sizes[len(numeric) :][:2]))
-
     def expand(self, stored: Array) -> Array:
         """Features from stored rows. One-hot groups exist only a batch at a time."""
         if not self.groups:
@@ -103,7 +99,7 @@ class Layout:
 
 
 class Block(NamedTuple):
-    kind: Any  # one of KINDS
+    kind: Any  # a Kind; only those that a network predicts have `score` and `entropy`
     features: slice
     outputs: slice
 
@@ -131,7 +127,7 @@ class Batch(NamedTuple):
 
 
 @functools.lru_cache(maxsize=32)
-def _one_hot_plan(layout: Layout, xp: Any, device_id: int) -> tuple[Array, Array]:
+def _one_hot_plan(layout: Layout, xp: ModuleType, device_id: int) -> tuple[Array, Array]:
     """For each one-hot slot, its stored column and its category; kept on the device."""
     columns = np.arange(layout.columns - len(layout.groups), layout.columns)
     levels = list(itertools.chain.from_iterable(map(range, layout.groups)))

@@ -3,12 +3,12 @@
 import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from chainer_acvae.core import F, L, chainer, to_host
-from chainer_acvae.nn.operations import operation, using_engine
+from chainer_acvae.core import Array, F, L, chainer, to_host
+from chainer_acvae.nn.operations import Variable, operation
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -27,10 +27,10 @@ class MLP(chainer.Chain):
                 setattr(self, name, L.Linear(fan_in, fan_out, initialW=weights))
 
     @property
-    def layers(self) -> list[Any]:
-        return list(map(self.__dict__.__getitem__, self._names))
+    def layers(self) -> list[chainer.Link]:
+        return [getattr(self, name) for name in self._names]
 
-    def forward(self, *inputs: Any) -> chainer.Variable:
+    def forward(self, *inputs: Variable | Array) -> Variable:
         h = F.concat(inputs) if len(inputs) > 1 else inputs[0]
         *hidden, last = self.layers
         for layer in hidden:
@@ -38,18 +38,6 @@ class MLP(chainer.Chain):
         return last(h)
 
     __call__ = operation(chainer.Chain.__call__)
-
-
-def is_tanh_perceptron(network: Any) -> bool:
-    """Whether the network, as it is now, computes what `MLP` was written to."""
-    if not isinstance(network, MLP) or len(list(network.params())) != 2 * network.depth:
-        return False
-    with using_engine(None):
-        node, functions = network(network.xp.zeros_like(network.l1.W.array[:1])).creator, []
-    while node:
-        functions.append(type(node).__name__)
-        node = node.inputs[0].creator
-    return functions == (["LinearFunction", "Tanh"] * network.depth)[:-1]
 
 
 class Networks(chainer.Chain):
@@ -61,16 +49,33 @@ class Networks(chainer.Chain):
             for name, network in networks.items():
                 setattr(self, name, network)
 
+    def serialize(self, serializer: chainer.AbstractSerializer) -> None:
+        if isinstance(serializer, chainer.serializers.NpzDeserializer):
+            serializer = _Loader(serializer.npz, serializer.path)
+        super().serialize(serializer)
+
     def weights(self) -> dict[str, np.ndarray]:
         """Host arrays under names such as `encoder/l1/W`, in the order of those names.
 
         What a link keeps beside its parameters, such as running means, is among them.
         """
-        serializer = chainer.serializers.DictionarySerializer()
-        serializer.save(self)
+        arrays = chainer.serializers.npz.serialize(self)
         for name, param in self.namedparams():  # a file would keep a scalar as a float64
-            serializer.target[name[1:]] = np.atleast_1d(to_host(param.array))
-        return dict(sorted(serializer.target.items()))
+            arrays[name[1:]] = np.atleast_1d(to_host(param.array))
+        return dict(sorted(arrays.items()))
+
+
+class _Loader(chainer.serializers.NpzDeserializer):
+    """Chainer's own refuses a stored 0.03 for a persistent value that begins as 0."""
+
+    def __getitem__(self, key: str) -> "_Loader":
+        return _Loader(self.npz, super().__getitem__(key).path)
+
+    def __call__(self, key: str, value: object) -> object:
+        if not np.isscalar(value):
+            return super().__call__(key, value)
+        stored = super().__call__(key, None).item()
+        return type(value)(stored) if isinstance(value, np.floating) else stored
 
 
 def weights_sha256(weights: Mapping[str, np.ndarray]) -> str:

@@ -1,5 +1,6 @@
 """Batches assembled on the device, from an order and noise that were drawn on the host."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -21,9 +22,9 @@ class Steps(NamedTuple):
 
     def split(self, count: int) -> tuple["Steps", "Steps"]:
         cut = count * self.rows.shape[1]
-        return Steps(self.rows[:count], self.noise[:cut]), Steps(
-            self.rows[count:], self.noise[cut:]
-        )
+        first = Steps(self.rows[:count], self.noise[:cut])
+        rest = Steps(self.rows[count:], self.noise[cut:])
+        return first, rest
 
 
 class DeviceSplit:
@@ -43,9 +44,11 @@ class DeviceSplit:
         """Every row once. The last batch is short if `size` does not divide the rows."""
         method, config = self._method, self._method.config
         order = method.device.send(np.arange(len(self)) if order is None else order)
-        per_row, whole = method.noise_draws * config.k * config.latent, len(self) // size * size
-        starts = *range(0, whole, size * max(1, NOISE_BLOCK // max(1, size * per_row))), whole
-        for start, stop in zip(starts, (*starts[1:], len(self)), strict=True):
+        per_row = method.noise_draws * config.k * config.latent
+        batches_per_block = max(1, NOISE_BLOCK // max(1, size * per_row))
+        in_whole_batches = len(self) // size * size
+        edges = *range(0, in_whole_batches, size * batches_per_block), in_whole_batches, len(self)
+        for start, stop in itertools.pairwise(edges):
             if start < stop:
                 # Drawn in float64 whatever the dtype, so that both see the same numbers.
                 noise = noise_rng.standard_normal((stop - start, per_row)).astype(config.dtype)

@@ -2,9 +2,10 @@
 
 import os
 import platform
-from typing import Any
 
 import llvmlite.binding
+
+from chainer_acvae.training.environment import Environment
 
 # The instructions that each of OpenBLAS's x86 kernels needs. Without them it would crash.
 NEEDS = {
@@ -19,7 +20,7 @@ NEEDS = {
 BLAS, NUMPY = "OPENBLAS_CORETYPE", "NPY_DISABLE_CPU_FEATURES"
 
 
-def obstacle(recorded: dict[str, Any]) -> str | None:
+def obstacle(recorded: Environment) -> str | None:
     """Why this processor cannot run the recorded kernels."""
     kernel = recorded.get("blas_kernel")
     if kernel in NEEDS and not llvmlite.binding.get_host_cpu_features().get(NEEDS[kernel]):
@@ -27,7 +28,7 @@ def obstacle(recorded: dict[str, Any]) -> str | None:
     return None
 
 
-def variables_for(recorded: dict[str, Any], now: dict[str, Any]) -> dict[str, str]:
+def variables_for(recorded: Environment, now: Environment) -> dict[str, str]:
     """The environment variables that have to change. Both libraries read them as they load."""
     if obstacle(recorded):
         return {}
@@ -35,10 +36,8 @@ def variables_for(recorded: dict[str, Any], now: dict[str, Any]) -> dict[str, st
     if recorded.get("blas_kernel") in NEEDS.keys() - {now["blas_kernel"]}:
         variables[BLAS] = recorded["blas_kernel"]
     if recorded.get("simd", now["simd"]) != now["simd"]:
-        had, disabled = (
-            recorded["simd"].split(),
-            os.environ.get(NUMPY, "").replace(",", " ").split(),
-        )
+        had = recorded["simd"].split()
+        disabled = os.environ.get(NUMPY, "").replace(",", " ").split()
         extra = {*now["simd"].split(), *disabled} - set(had)
         if recorded.get("numpy") != now["numpy"]:  # which may have other names for the same paths
             extra = {name for name in extra if _is_512(name) and not any(map(_is_512, had))}

@@ -4,7 +4,7 @@ import os
 import platform
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from threadpoolctl import threadpool_info
@@ -13,6 +13,8 @@ from chainer_acvae.core import Config, __version__
 from chainer_acvae.core.compat import chainer, cuda
 from chainer_acvae.core.devices import resolve_device
 from chainer_acvae.core.streams import RELEASED_STREAMS, fingerprint
+
+Environment: TypeAlias = dict[str, Any]  # as config.json records it
 
 # All that the portable arithmetic depends on, as it was for the runs that do not record it.
 ESSENTIALS = {"arithmetic": "chainer", "random_streams": RELEASED_STREAMS}
@@ -29,11 +31,11 @@ def resolve(config: Config) -> Config:
     threads = config.threads or blas.get("num_threads") or os.cpu_count()
     if config.engine != "portable" and not blas:
         asked = os.environ.get(ACCELERATE_THREADS, "")
-        threads = int(asked) or None if asked.isdecimal() else None
+        threads = int(asked) if asked.isdecimal() and int(asked) > 0 else None
     return config.replace(device=resolve_device(config.device), threads=threads)
 
 
-def describe(config: Config) -> dict[str, Any]:
+def describe(config: Config) -> Environment:
     blas = _blas()
     build = np.show_config(mode="dicts")
     library = build["Build Dependencies"]["blas"]
@@ -71,7 +73,7 @@ def describe(config: Config) -> dict[str, Any]:
     return environment
 
 
-def differences(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+def differences(before: Environment, now: Environment) -> list[str]:
     """Those that can matter. What a record leaves out counts as unchanged."""
     before, now = ESSENTIALS | before, ESSENTIALS | now
     keys = ESSENTIALS if "portable" in (before["arithmetic"], now["arithmetic"]) else now

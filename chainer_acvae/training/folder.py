@@ -8,6 +8,7 @@ import contextlib
 import errno
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -18,14 +19,16 @@ import filelock
 
 from chainer_acvae import methods
 from chainer_acvae.core import WEIGHTS, AcvaeError, Config, flag, refusing, storage
+from chainer_acvae.core.chainer_files import refuse_chainer_file
 from chainer_acvae.data import Dataset
 from chainer_acvae.inference import recognition
+from chainer_acvae.inference.places import FILES, RECORDS, TUNE_RECORD
+from chainer_acvae.nn import weights_sha256
 from chainer_acvae.training.loop import Record, Training
 
 RESULTS = ("snapshot.h5", "model.h5", "log.jsonl", "metrics.json")
 AUDIT_FILES = ("audit.json", "leakage.png", "tsne.png")
-ALIGN_RECORD, TUNE_RECORD, TRIAL_RECORD = "align.json", "tune.json", "trial.json"
-RECORDS = ("config.json", ALIGN_RECORD, TUNE_RECORD)  # of what made the folder's model
+TRIAL_RECORD = "trial.json"
 NO_LOCKS = errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP
 
 
@@ -38,12 +41,15 @@ def run_name(config: Config) -> str:
     values = {name.replace("_", ""): getattr(config, name) for name in (*shown, "seed")}
     numbers = {name: value for name, value in values.items() if type(value) in (int, float)}
     parts = [Path(config.data).stem, config.method, config.cond]
-    parts += [config.network] * (config.network != "mlp")
+    if config.network != "mlp":
+        parts.append(config.network)
     parts += [f"{name}{value}".removesuffix(".0") for name, value in numbers.items()]
     # Column names and paths may not suit a folder's name, so a digest stands for them.
     if others := sorted(values.items() - numbers.items()):
         parts.append(hashlib.sha256(json.dumps(others).encode()).hexdigest()[:6])
-    return "-".join(parts + ["portable"] * (config.engine == "portable"))
+    if config.engine == "portable":
+        parts.append("portable")
+    return "-".join(parts)
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,17 @@ class Manifest:
     environment: dict[str, Any]
     # {"after_epoch", "environment"} for each time that the run went on somewhere different.
     moves: tuple[dict[str, Any], ...] = ()
+    start_sha256: str | None = None  # of the file `config.weights`
+    extensions: tuple[str, ...] = ()  # the names of the user's own
+
+    def check_start(self) -> None:
+        """For whatever repeats the run from its beginning."""
+        if self.start_sha256 not in (None, start_sha256(self.config)):
+            raise AcvaeError(
+                f"the run began from the weights in {self.config.weights}, which is gone or has "
+                f"changed. If they have moved, train with {flag('resume', True)} and "
+                f"{flag('weights', 'FILE')}"
+            )
 
     def trained_on(self, dataset: Dataset) -> bool:
         """True also if no hash is recorded, as in an early runs.csv."""
@@ -64,6 +81,12 @@ class Manifest:
         """Those that the run was trained on, in turn."""
         places = [self.environment, *(move["environment"] for move in self.moves)]
         return [name for name, _ in groupby(place.get("arithmetic", "chainer") for place in places)]
+
+
+def start_sha256(config: Config) -> str | None:
+    if not (config.weights and Path(config.weights).is_file()):
+        return None
+    return hashlib.sha256(Path(config.weights).read_bytes()).hexdigest()
 
 
 def _acquired(path: Path) -> Any:
@@ -114,9 +137,12 @@ class RunFolder:
     def write_manifest(self, manifest: Manifest) -> None:
         facts = vars(manifest).copy()
         settings = {
-            "format_version": manifest.config.format_version,
+            "format_version": storage.LATEST_VERSION,
             **facts.pop("config").to_json(),
         }
+        for name in FILES:  # those in the folder move with it
+            if settings[name] and os.path.dirname(settings[name]) == os.path.abspath(self.path):
+                settings[name] = f"./{Path(settings[name]).name}"
         storage.write_json(self.config, settings | facts)
 
     def read_manifest(self) -> Manifest:
@@ -124,6 +150,7 @@ class RunFolder:
             if (self.path / name).is_file():
                 raise AcvaeError(f"{self.path} holds a model made from a run: {name} says which")
         if not self.config.is_file():
+            refuse_chainer_file(self.path)
             raise AcvaeError(f"{self.path} holds no run: it has no config.json")
         stored = storage.read_json(self.config)
         try:
@@ -131,8 +158,17 @@ class RunFolder:
                 {"after_epoch": int(move["after_epoch"]), "environment": dict(move["environment"])}
                 for move in stored["moves"]
             )
-            environment = dict(stored["environment"])
-            return Manifest(Config.from_json(stored), stored["data_sha256"], environment, moves)
+            for name in FILES:
+                if str(stored.get(name)).startswith("./"):
+                    stored[name] = self.path / stored[name]
+            return Manifest(
+                Config.from_json(stored),
+                stored["data_sha256"],
+                dict(stored["environment"]),
+                moves,
+                stored.get("start_sha256"),
+                tuple(stored.get("extensions", ())),
+            )
         except (KeyError, TypeError, ValueError) as error:  # a refused setting among them
             raise AcvaeError(f"{self.config} is damaged: {error}") from error
 
@@ -143,14 +179,21 @@ class RunFolder:
             log = [dict(json.loads(line)) for line in self.log.read_bytes().splitlines()]
         if not log or [record.get("epoch") for record in log] != list(range(1, len(log) + 1)):
             raise AcvaeError(f"{self.log} is damaged: its epochs do not count up from 1")
+        for record in log:
+            if not isinstance(record.get("weights_sha256"), str):
+                raise AcvaeError(
+                    f"{self.log} is damaged: epoch {record['epoch']} has no weights_sha256"
+                )
         return log
 
     def read_audit(self) -> dict[str, Any] | None:
-        """audit.json, if there is one for the weights of the last epoch."""
+        """audit.json, if there is one for the weights of the finished run."""
         path = self.path / AUDIT_FILES[0]
         audit = storage.read_json(path) if path.is_file() else {}
-        current = audit.get("weights_sha256") == self.read_log()[-1]["weights_sha256"]
-        return audit if current else None
+        weights = self.read_log()[-1]["weights_sha256"]
+        if audit and self.read_manifest().config.aligns:
+            weights = weights_sha256(storage.read_archive(self.model, "model")[0])
+        return audit if audit.get("weights_sha256") == weights else None
 
     def save(self, training: Training, data_sha256: str) -> None:
         details = {
@@ -159,13 +202,12 @@ class RunFolder:
             "history": training.history,
             "fingerprints": recognition.fingerprints(training.method),
         }
-        storage.write_archive(
-            self.snapshot, "snapshot", training.state(), details, training.config.format_version
-        )
+        storage.write_archive(self.snapshot, "snapshot", training.state(), details)
         self.publish(training)
 
     def publish(self, training: Training) -> None:
-        training.model.save(self.model)
+        if not training.config.aligns:  # or it is saved once it has its map
+            training.model.save(self.model)
         lines = "".join(json.dumps(record) + "\n" for record in training.history)
         storage.write_atomically(self.log, lines.encode())
         storage.write_json(self.metrics, training.history[-1])
@@ -173,7 +215,8 @@ class RunFolder:
     def restore(self, training: Training, data_sha256: str) -> None:
         """Put the last finished epoch into `training`, if there was one."""
         if not self.snapshot.exists():
-            if self.has_results():
+            is_untrained = self.read_manifest().config.weights and not self.log.exists()
+            if self.has_results() and not is_untrained:
                 raise AcvaeError(f"cannot resume: {self.snapshot} is missing")
             return
         state, details = storage.read_archive(self.snapshot, "snapshot")

@@ -17,6 +17,7 @@ from chainer_acvae.nn.losses import nll, prior_kl
 from chainer_acvae.training.batches import DeviceSplit
 
 CODES_PER_BATCH = 250
+OF_THE_ADVERSARY = ("adversary", "mutual")  # how its metrics' names begin
 # Those that are shown: the name in an epoch's line, the full name, and the format.
 METRICS = {
     "elbo": ("ELBO", "ELBO (nats)", ".2f"),
@@ -52,7 +53,8 @@ class Evaluator:
         several = bool(self._schema.other_nuisances)
         scored: list[tuple[str, str, Any]] = [("prediction", "", split.y)]
         for place, column in enumerate(self._schema.stored_nuisances):
-            values, whose = split.s[:, place : place + 1], f"[{column.name}]" * several
+            values = split.s[:, place : place + 1]
+            whose = f"[{column.name}]" if several else ""
             scored.insert(-1, ("adversary", whose, values))
             if column.is_new(values):
                 metrics[f"adversary_accuracy{whose}"] = metrics["adversary_cross_entropy"] = None

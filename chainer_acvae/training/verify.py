@@ -2,21 +2,23 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from chainer_acvae import data
+from chainer_acvae import data, methods
 from chainer_acvae.core import AcvaeError, Config
 from chainer_acvae.engines.kernels import numpy_exp
 from chainer_acvae.nn import weights_sha256
 from chainer_acvae.training import environment
+from chainer_acvae.training.environment import Environment
 from chainer_acvae.training.folder import Manifest
 from chainer_acvae.training.loop import Observer, Record, Training
 
 HASH = "weights_sha256"
 # Logged figures are means of float32 terms. They may differ by about two of its last places.
 LAST_DIGITS, LEAST_GAP = 2.4e-7, 4e-6
+Where: TypeAlias = dict[str, Any]  # a device, a thread count or an engine
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Recorded:
     log: dict[int, Record]
     weights: dict[str, np.ndarray] | None
 
-    def replay(self, epochs: int | None, where: dict[str, Any]) -> Config:
+    def replay(self, epochs: int | None, where: Where) -> Config:
         """The run as it began, unless `where` names another device, thread count or engine."""
         first, last, config = min(self.log), max(self.log), self.manifest.config
         if epochs is not None and not first <= epochs <= last:
@@ -38,13 +40,19 @@ class Recorded:
             began["engine"] = "portable" if arithmetic == "portable" else "fused"
         if arithmetic == "portable":
             began |= {"threads": None, "device": "cpu"}
-        return environment.resolve(config.replace(epochs=epochs or last, **began | where))
+        config = config.replace(epochs=epochs or last, **began | where)
+        return environment.resolve(methods.on_usable_engine(config, where.get("engine")))
+
+    def check_model(self) -> None:
+        if self.weights and weights_sha256(self.weights) != self.log[max(self.log)][HASH]:
+            model = self.name / "model.h5"
+            raise AcvaeError(f"{model} does not hold the weights of the log's last epoch")
 
 
 @dataclass(frozen=True)
 class Verdict:
     epoch: int  # the first that differs, or else the last that was compared
-    weights_sha256: str
+    record: Record  # of that epoch, as it is here
     same_weights: bool
     differences: list[str]  # empty if the run is verified
     last_digits: dict[str, float]  # the largest gap in each figure that differs only by rounding
@@ -54,22 +62,19 @@ class Verdict:
 def verify(recorded: Recorded, config: Config, observer: Observer) -> Verdict:
     """Nothing is written."""
     training = Training(config, data.reopen(config, recorded.manifest.trained_on))
+    training.checks_saving = False
     log, stored = recorded.log, recorded.weights
     differences: dict[str, str] = {}
     last_digits: dict[str, float] = {}
 
-    def compare(trainer: Any) -> None:
-        if not (record := trainer.observation):
-            return
+    def compare(record: Record) -> None:
         before = log.get(record["epoch"], {})
-        before = before if 1 in log else record | before
-        for name, value in record.items():
-            if before.get(name) == value:
-                continue
-            if before.get(HASH) == record[HASH] and _is_rounding(name, before.get(name), record):
-                last_digits[name] = max(last_digits.get(name, 0), abs(value - before[name]))
-            else:
-                differences[name] = _change(name, before.get(name), value)
+        if "epoch" not in before:  # a table's row, which is compared only in what it has
+            before = record | before
+        changes, gaps = compare_records(before, record)
+        differences.update(changes)
+        for name, gap in gaps.items():
+            last_digits[name] = max(last_digits.get(name, 0), gap)
 
     now = environment.describe(config)
     if changes := _environment_changes(recorded.manifest, now, training):
@@ -78,20 +83,33 @@ def verify(recorded: Recorded, config: Config, observer: Observer) -> Verdict:
     with numpy_exp.as_recorded(recorded.manifest.environment, now) as differs:
         if differs:
             observer.note("NumPy's exp differs here. The fused engine rounds it as the run did.")
-        training.run(observer, compare, until=lambda: differences)
+        training.run(observer, after_epoch=compare, until=lambda: differences)
     epoch, last, in_model = len(training.history), max(log), []
     if stored and epoch == last:
         in_model = _weight_differences(stored, training.method.networks.weights())
-    elif stored and not differences and weights_sha256(stored) != log[last].get(HASH):
-        model = recorded.name / "model.h5"
-        raise AcvaeError(f"{model} does not hold the weights of the log's last epoch")
-    same_weights, lines = not (HASH in differences or in_model), [*differences.values(), *in_model]
-    return Verdict(epoch, training.history[-1][HASH], same_weights, lines, last_digits, changes)
+    elif not differences:
+        recorded.check_model()
+    same_weights = HASH not in differences and not in_model
+    lines = [*differences.values(), *in_model]
+    return Verdict(epoch, training.history[-1], same_weights, lines, last_digits, changes)
 
 
-def _is_rounding(name: str, before: Any, record: Record) -> bool:
+def compare_records(before: Record, record: Record) -> tuple[dict[str, str], dict[str, float]]:
+    """What differs in an epoch, in words; and the gaps that are only rounding."""
+    differences, last_digits = {}, {}
+    for name, value in record.items():
+        if before.get(name) == value:
+            continue
+        if before.get(HASH) == record[HASH] and _is_rounding(name, before.get(name), record):
+            last_digits[name] = abs(value - before[name])
+        else:
+            differences[name] = _change(name, before.get(name), value)
+    return differences, last_digits
+
+
+def _is_rounding(name: str, before: object, record: Record) -> bool:
     """Whether another C library's `log1p` or `exp` can explain the gap."""
-    if not type(before) is type(record[name]) is float:
+    if not (isinstance(before, float) and isinstance(record[name], float)):
         return False
     # The training loss is a difference, so it has the rounding of its largest term.
     largest_term = abs(record.get("nll", 0)) if name == "train_loss" else 0
@@ -99,9 +117,11 @@ def _is_rounding(name: str, before: Any, record: Record) -> bool:
     return gap <= max(LAST_DIGITS * max(abs(record[name]), largest_term), LEAST_GAP)
 
 
-def _change(name: str, before: Any, value: Any) -> str:
-    gap = f" (by {value - before:+.3g})" if type(before) is type(value) is float else ""
-    return f"{name} was {before}, is {value}{gap}"
+def _change(name: str, before: object, value: object) -> str:
+    change = f"{name} was {before}, is {value}"
+    if isinstance(before, float) and isinstance(value, float):
+        change += f" (by {value - before:+.3g})"
+    return change
 
 
 def _weight_differences(stored: dict[str, np.ndarray], again: dict[str, np.ndarray]) -> list[str]:
@@ -113,7 +133,7 @@ def _weight_differences(stored: dict[str, np.ndarray], again: dict[str, np.ndarr
     return [f"the weights in model.h5 differ by up to {gap:.3g}, in {name}"]
 
 
-def _environment_changes(manifest: Manifest, now: dict[str, Any], training: Training) -> list[str]:
+def _environment_changes(manifest: Manifest, now: Environment, training: Training) -> list[str]:
     changes = environment.differences(manifest.environment, now)
     if any(change.startswith("random_streams") for change in changes):
         changes.append(
@@ -122,6 +142,11 @@ def _environment_changes(manifest: Manifest, now: dict[str, Any], training: Trai
         )
     if not manifest.trained_on(training.dataset):
         changes.append("the data are not those that the run trained on")
+    if manifest.extensions:
+        changes.append(
+            f"the run had the extensions {', '.join(manifest.extensions)}; if they change the "
+            "training, it repeats only with their like in chainer_acvae.verify(extensions=...)"
+        )
     for move in manifest.moves:
         moved = environment.differences(manifest.environment, move["environment"])
         if moved and move["after_epoch"] < training.config.epochs:

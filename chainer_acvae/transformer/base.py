@@ -2,21 +2,32 @@
 
 import math
 import numbers
+import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from chainer_acvae.core import AcvaeError, Config, Notice, counted, in_python, warn_of, warning
+from chainer_acvae.core import (
+    AcvaeError,
+    Config,
+    Notice,
+    counted,
+    in_python,
+    refuse_ambiguous,
+    warn_of,
+)
 from chainer_acvae.data import Dataset
 from chainer_acvae.data.limits import MIN_ROWS
 from chainer_acvae.data.prepare import own
-from chainer_acvae.data.readers.arrays import Arrays, warn_of_order
+from chainer_acvae.data.readers.arrays import Arrays, check_order
 from chainer_acvae.inference import serving
 from chainer_acvae.inference.model import Model
 from chainer_acvae.transformer.nuisances import NUISANCE, by_name, column_of, nuisances_of, without
@@ -26,6 +37,9 @@ NAMES = {"nuisance": NUISANCE, "target": "y", TARGET: "y", "seed": "random_state
 NAMES["leave out"] = "drop it from X"
 
 Loader = Callable[[Config], Dataset]
+
+# For noise="row". They are kept beside the models, so that no pickle holds one.
+_row_seeds: WeakKeyDictionary[Model, int] = WeakKeyDictionary()
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -43,7 +57,7 @@ class Encoder(TransformerMixin, BaseEstimator):
     device: str | int = "cpu"
     random_state: int | np.random.RandomState | None = None
 
-    def _takes(self, y: Any) -> bool:
+    def _takes(self, y: ArrayLike | None) -> bool:
         raise NotImplementedError
 
     def _train(self, settings: dict[str, Any], load: Loader, in_x: bool) -> tuple[Model, list[str]]:
@@ -51,9 +65,15 @@ class Encoder(TransformerMixin, BaseEstimator):
         raise NotImplementedError
 
     @in_python(NAMES)
-    def fit(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        sensitive_features: ArrayLike | None = None,
+    ) -> Self:
         whole = Arrays.of("X", X, {})
-        warn_of_order(X, {NUISANCE: sensitive_features, "y": y})
+        check_order(X, {NUISANCE: sensitive_features, "y": y})
         names = list(whole.x.columns) if isinstance(whole.x, pd.DataFrame) else []
         vectors, columns = nuisances_of(whole.x, sensitive_features, self.nuisance)
         if len(whole.x) < MIN_ROWS:
@@ -78,6 +98,7 @@ class Encoder(TransformerMixin, BaseEstimator):
         def load(config: Config) -> Dataset:
             dataset = own.load(features, None, config, hold_out=False)
             if not config.validation:
+                refuse_ambiguous(dataset.notes)
                 notes.extend(dataset.notes)
                 warn_of(dataset.notes)
             return dataset
@@ -93,20 +114,27 @@ class Encoder(TransformerMixin, BaseEstimator):
         return self
 
     @in_python(NAMES)
-    def transform(self, X: Any, *, sensitive_features: Any = None) -> np.ndarray:
-        """Aligned or with cond="full", it needs the nuisance: in X, or as `sensitive_features`."""
+    def transform(
+        self, X: ArrayLike, *, sensitive_features: ArrayLike | None = None, seed: int | None = None
+    ) -> np.ndarray:
+        """Aligned or with cond="full", it needs the nuisance: in X, or as `sensitive_features`.
+
+        The noise is new at every call, unless a secret `seed` is given.
+        """
         check_is_fitted(self)
         X = X.to_pandas() if hasattr(X, "to_pandas") else X
-        warn_of_order(X, {NUISANCE: sensitive_features})
+        check_order(X, {NUISANCE: sensitive_features})
         if isinstance(X, pd.DataFrame) and not hasattr(self, "feature_names_in_"):
             X = X.to_numpy()
-        model, x = self.model_, Arrays.of("X", X, {}).x
-        columns = getattr(self, "nuisance_columns_", {})  # which released pickles lack
+        model, columns = self.model_, self.nuisance_columns_
+        x = Arrays.of("X", X, {}).x
         if isinstance(x, pd.DataFrame):
             columns = {name: column for name, column in columns.items() if column in x.columns}
-        elif math.prod(x.shape[1:]) != self.n_features_in_:
-            self._check_features_alone(x.shape[1], columns, sensitive_features is not None)
-            columns = {}
+        elif (width := math.prod(x.shape[1:])) != self.n_features_in_:
+            raise AcvaeError(
+                f"X has {width} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
         elif hasattr(self, "feature_names_in_"):
             x = pd.DataFrame(x, columns=self.feature_names_in_)
         # A model that does not read the nuisance still says when a group is new.
@@ -122,31 +150,34 @@ class Encoder(TransformerMixin, BaseEstimator):
                 "or, for Pipeline.predict and cross-validation, keep it in X and set nuisance"
             )
         arrays = Arrays.of("X", without(x, columns.values()), vectors)
-        return serving.all_codes(model, arrays, self.mean, model.config.seed, self.noise)
+        if seed is None and self.noise == "row":
+            seed = _row_seeds.setdefault(model, secrets.randbits(256))
+        return serving.all_codes(model, arrays, serving.Sampling(self.mean, seed, self.noise))
 
-    def _check_features_alone(self, width: int, nuisances: dict[str, Any], beside: bool) -> None:
-        """An array may leave out the nuisances, but nothing shows which columns it has left out."""
-        fitted, names = self.n_features_in_, list(getattr(self, "feature_names_in_", ()))
-        places = [names.index(column) if names else column for column in nuisances.values()]
-        problem = (
-            f"X has {width} features, but {type(self).__name__} is expecting {fitted} features "
-            "as input"
-        )
-        if width != fitted - len(places):
-            raise AcvaeError(problem)
-        if min(places) >= width:  # they came last, so no feature has moved
-            return
-        if not beside:
-            raise AcvaeError(f"{problem}. To leave out the nuisance, pass it as {NUISANCE}")
-        warn_of([warning(f"{problem}, so the nuisance is taken for what it lacks.")])
-
-    def fit_transform(self, X: Any, y: Any = None, *, sensitive_features: Any = None) -> np.ndarray:
+    def fit_transform(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        *,
+        sensitive_features: ArrayLike | None = None,
+    ) -> np.ndarray:
         self.fit(X, y, sensitive_features=sensitive_features)
         return self.transform(X, sensitive_features=sensitive_features)
 
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> np.ndarray:
         check_is_fitted(self)
         return np.array([f"z{n}" for n in range(self.model_.config.latent)], object)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "notes_" in state:  # a warning may quote a row
+            state["notes_"] = tuple(n for n in state["notes_"] if not n.startswith("Warning"))
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "model_" in state:
+            state.setdefault("nuisance_columns_", {})  # version 1 has none
+        super().__setstate__(state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")  # or `lambda_` would pass for a fitted attribute

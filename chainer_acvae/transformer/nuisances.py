@@ -1,7 +1,7 @@
 """Where an estimator's nuisances are: among the columns of X, or beside it."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,8 +10,10 @@ from chainer_acvae.core import AcvaeError
 
 NUISANCE = "sensitive_features"  # no column of X is likely to have this name
 
+Rows: TypeAlias = np.ndarray | pd.DataFrame
 
-def nuisances_of(x: Any, given: Any, named: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+
+def nuisances_of(x: Rows, given: Any, named: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """By the model's name for each: its values, and the column of X that holds it, if any."""
     if (given is None) == (named is None):
         raise AcvaeError(
@@ -30,13 +32,11 @@ def nuisances_of(x: Any, given: Any, named: Any) -> tuple[dict[str, Any], dict[s
         labels = [label if isinstance(label, str) else None for label in labels]
     count = np.shape(given)[1] if np.ndim(given) == 2 else 1
     labels = labels if len(labels) == count else [None] * count
-    names = (
-        [NUISANCE]
-        if count == 1
-        else [
-            label if isinstance(label, str) else f"{NUISANCE}{n}" for n, label in enumerate(labels)
-        ]
-    )
+    names = [
+        label if isinstance(label, str) else f"{NUISANCE}{n}" for n, label in enumerate(labels)
+    ]
+    if count == 1:
+        names = [NUISANCE]
     columns = {n: label for n, label in zip(names, labels, strict=True) if label in available}
     return by_name(given, names), columns
 
@@ -52,11 +52,11 @@ def by_name(values: Any, names: list[str]) -> dict[str, Any]:
     return {name: frame.iloc[:, place] for place, name in enumerate(names)}
 
 
-def column_of(x: Any, label: Any) -> Any:
+def column_of(x: Rows, label: Any) -> Rows:
     return x[label] if isinstance(x, pd.DataFrame) else x[:, label]
 
 
-def without(x: Any, labels: Iterable[Any]) -> Any:
+def without(x: Rows, labels: Iterable[Any]) -> Rows:
     if not (labels := list(labels)):
         return x
     return x.drop(columns=labels) if isinstance(x, pd.DataFrame) else np.delete(x, labels, axis=1)

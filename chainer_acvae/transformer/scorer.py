@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 from threadpoolctl import threadpool_limits
 
@@ -34,7 +36,7 @@ class leak_scorer:
     seed: int = 0
 
     @in_python(NAMES)
-    def __call__(self, estimator: Any, X: Any, y: Any = None) -> float:
+    def __call__(self, estimator: BaseEstimator, X: ArrayLike, y: ArrayLike | None = None) -> float:
         x, given = Arrays.of("X", X, {}).x, None
         if isinstance(self.nuisance, pd.Series | pd.DataFrame):
             if not (self.nuisance.index.is_unique and isinstance(X, pd.DataFrame)):
@@ -49,7 +51,7 @@ class leak_scorer:
             estimator = estimator[:-1]
         if not hasattr(estimator, "transform"):
             raise AcvaeError("leak_scorer needs a transformer, or a pipeline that has one")
-        needs = isinstance(estimator, Encoder) and not getattr(estimator, "nuisance_columns_", {})
+        needs = isinstance(estimator, Encoder) and not estimator.nuisance_columns_
         told = {"sensitive_features": given} if needs else {}
         codes = as_array("the codes", estimator.transform(X, **told))
         if codes.dtype.kind not in "buif" or not np.isfinite(codes).all():
@@ -59,7 +61,7 @@ class leak_scorer:
                 self._leak(codes.astype(float), name, values) for name, values in vectors.items()
             )
 
-    def _leak(self, codes: np.ndarray, name: str, values: Any) -> float:
+    def _leak(self, codes: np.ndarray, name: str, values: ArrayLike) -> float:
         if len(codes) < 2 * MIN_TRAINING_ROWS:
             raise AcvaeError(f"leak_scorer needs {2 * MIN_TRAINING_ROWS} rows, not {len(codes)}")
         kinds = (f"{name}={self.kind}",) if self.kind else ()
@@ -73,5 +75,5 @@ class leak_scorer:
             z, known = (Pair(*(array[half] for half in halves)) for array in (codes, c))
             check_nuisance(known, column.continuous, name)
             seen = Exposure(known, {"sampled": z}, continuous=column.continuous, name=name)
-            leaks.append(worst_leak(Probes(z.train, self.seed), seen, [TWO_LAYERS], 1))
+            leaks.append(worst_leak(Probes(z.train, self.seed), seen, [TWO_LAYERS]))
         return float(np.mean([leak for leak, _ in leaks]))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from chainer_acvae.core import AcvaeError, Config, warning
 from chainer_acvae.data import Dataset
 from chainer_acvae.inference.model import Model
@@ -36,7 +38,7 @@ class TunedEncoder(Encoder):
     steps: int = STEPS
     blind: bool | None = None
 
-    def _takes(self, y: Any) -> bool:
+    def _takes(self, y: ArrayLike | None) -> bool:
         return y is not None
 
     def _train(self, settings: dict[str, Any], load: Loader, in_x: bool) -> tuple[Model, list[str]]:
@@ -47,10 +49,12 @@ class TunedEncoder(Encoder):
         config = on_fastest_engine(Config(**settings, cond="partial", threads=1))
         search = Search(config, load, self.steps, blind)
         models, candidates, whole = {}, list[Candidate](), search.whole
-        told = search.notes or [BLIND] * (blind and self.blind is None)
+        told = list(search.notes)
+        if blind and self.blind is None and not told:
+            told.append(BLIND)
         for trial, maps in search.trials.items():
             try:
-                model, found = run_trial(trial, search.dataset, maps)
+                model, found = run_trial(trial, search.complete, search.dataset, maps)
             except Diverged as error:
                 told.append(warning(f"a trial of {trial.method} failed: {error}."))
                 continue

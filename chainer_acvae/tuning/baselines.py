@@ -14,6 +14,7 @@ from chainer_acvae.engines.perceptron import loss_and_gradient
 RAW, STANDARDISED = "raw features", "standardised per group"
 PREDICTION, QUANTILE = "a plain prediction", "its quantile within each group"
 JITTER = 0.1  # of the predictions' deviation; a tie would fall where only one group's rows do
+LEVELS = np.linspace(0, 1, 65)  # exact ranks would put each group's rows on a grid of its own
 
 
 def baselines(dataset: Dataset, seed: int, blind: bool) -> dict[str, Pair]:
@@ -68,6 +69,6 @@ def _prediction(raw: Pair, dataset: Dataset, seed: int) -> np.ndarray | None:
 def _quantiles(x: np.ndarray, s: np.ndarray, fitted: np.ndarray) -> np.ndarray:
     groups, quantiles = np.unique(s, axis=0, return_inverse=True)[1].ravel(), np.full_like(x, 0.5)
     for own in (groups == group for group in np.unique(groups[fitted])):
-        for axis, known in enumerate(np.sort(x[own & fitted], axis=0).T):
-            quantiles[own, axis] = np.interp(x[own, axis], known, np.linspace(0, 1, len(known)))
+        for axis, known in enumerate(np.quantile(x[own & fitted], LEVELS, axis=0).T):
+            quantiles[own, axis] = np.interp(x[own, axis], known, LEVELS)
     return quantiles

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from chainer_acvae.auditing import bound
-from chainer_acvae.auditing.rows import Pair, check_nuisance
+from chainer_acvae.auditing.rows import check_nuisance, nuisances_of, subjects_of
 from chainer_acvae.core import AcvaeError, flag
 from chainer_acvae.data import Dataset
 from chainer_acvae.tuning.trial import Candidate
@@ -35,15 +35,16 @@ class Limit:
     def for_audit_of(self, dataset: Dataset) -> "Limit":
         """Refuses now an audit that would be refused, and a bound that no codes could have."""
         test, margins, certified = dataset.test, [], flag("certified", True)
-        for number, column in enumerate(dataset.schema.stored_nuisances):
-            c = test.s[:, number]
-            check_nuisance(Pair(dataset.train.s[:, number], c), column.continuous, column.name)
+        draws = bound.draws_a_row(len(test))
+        for column, values in nuisances_of(dataset):
+            check_nuisance(values, column.continuous, column.name)
+            c = values.test
             if self.certified and column.continuous:
                 raise AcvaeError(f"{certified} needs groups, and {column.name} is continuous")
             groups = np.unique(c > np.median(c) if column.continuous else c, return_inverse=True)[1]
             if groups.any():
-                margins.append(bound.margin(groups, test.subjects, bound.draws_a_row(len(test))))
-        margin = max(margins, default=0.5)
+                margins.append(bound.margin(groups, subjects_of(dataset), draws).max())
+        margin = float(max(margins, default=0.5))
         if self.certified and 0.5 + margin > self.max_leak:
             units = "test rows" if test.subjects is None else "held-out subjects"
             raise AcvaeError(

@@ -1,5 +1,6 @@
 """From the trials' candidates to one choice, and to its model on all the training rows."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,21 +9,22 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from chainer_acvae.aligning.aligner import Aligner
-from chainer_acvae.aligning.choice import LEAST_ROWS
-from chainer_acvae.auditing.adversaries import AMONG_TEST_ROWS, FEW, PATIENT
-from chainer_acvae.auditing.quick import Judge, LeakAndKept
+from chainer_acvae.auditing.adversaries import FEW, PATIENT_ON_SAMPLED, QUICK_ON_SAMPLED
+from chainer_acvae.auditing.bound import obstacle, training_bound
+from chainer_acvae.auditing.quick import Judge, LeakAndKept, settled
+from chainer_acvae.auditing.rows import nuisances_of
 from chainer_acvae.auditing.verdict import LITTLE_KEPT
-from chainer_acvae.auditing.whole import bounded
-from chainer_acvae.core import AcvaeError, Config, flag, warning
+from chainer_acvae.core import AcvaeError, Config, flag, refuse_ambiguous, warning
 from chainer_acvae.data import Dataset
 from chainer_acvae.inference.model import Model
+from chainer_acvae.training.recipe import LEAST_ROWS_TO_ALIGN
 from chainer_acvae.tuning import plan
 from chainer_acvae.tuning.baselines import baselines
 from chainer_acvae.tuning.limit import MARGIN, Limit
-from chainer_acvae.tuning.trial import Candidate, worst_bound
+from chainer_acvae.tuning.trial import BOUND_DRAWS, Candidate, rows_to_search, worst_bound
 
-MOST_CHECKS, MOST_STEPS = 6, 1_000_000
-STRONG = (*FEW, PATIENT, AMONG_TEST_ROWS)
+MOST_CHECKS, MOST_STEPS = 10, 1_000_000
+STRONG = (*FEW, *PATIENT_ON_SAMPLED, *QUICK_ON_SAMPLED)
 NEW_GROUPS = (
     "Held-out rows have new groups, so no model that is tried needs the nuisance to encode."
 )
@@ -74,11 +76,13 @@ def preferred(
     max_leak: float,
     missed: float = 0,
     hides_all: Callable[[Candidate], bool] = lambda candidate: False,
+    groups: int = 2,
 ) -> Candidate:
     """The one that keeps most within the limit, or a safer one that keeps about as much.
 
     `missed` is what the quick probes may have overlooked. A candidate that `hides_all` by its
-    construction is safer than any that was only measured.
+    construction is safer than any that was only measured. The limit holds for each of the
+    `groups`, and one group's score is less sure than their mean.
     """
 
     def leak(candidate: Candidate) -> float:
@@ -87,7 +91,8 @@ def preferred(
     def safety(candidate: Candidate) -> tuple[float, float]:
         if hides_all(candidate):
             return 1, candidate.scores.kept
-        excess = leak(candidate) + MARGIN * candidate.scores.leak_error - max_leak
+        error = candidate.scores.leak_error * math.sqrt(groups - 1)
+        excess = leak(candidate) + MARGIN * error - max_leak
         return -max(excess, 0), candidate.scores.kept
 
     within = [candidate for candidate in candidates if leak(candidate) <= max_leak]
@@ -112,16 +117,18 @@ class Search:
                 f"{flag('steps')} must be a whole number from 1 to {MOST_STEPS}, not {steps!r}"
             )
         self.whole, dataset = load(config), load(config.replace(validation=True))
-        if len(dataset.train) < LEAST_ROWS:
+        refuse_ambiguous(self.whole.notes)
+        if len(dataset.train) < LEAST_ROWS_TO_ALIGN:
             raise AcvaeError(
-                f"tuning needs {LEAST_ROWS} rows to train on beside those that it holds out, "
-                f"not {len(dataset.train)}"
+                f"tuning needs {LEAST_ROWS_TO_ALIGN} rows to train on beside those that it holds "
+                f"out, not {len(dataset.train)}"
             )
         has_new_groups = self.whole.has_new_groups or dataset.has_new_groups
-        self.notes = [NEW_GROUPS] * has_new_groups
-        self.dataset, self._seed = bounded(dataset, config.seed), config.seed
+        self.notes = [NEW_GROUPS] if has_new_groups else []
+        self._seed = config.seed
+        self.complete, self.dataset = rows_to_search(dataset, config.seed)
         self._judge, self.blind = Judge(self.dataset, config.seed), blind or has_new_groups
-        trials = plan.trials(config, self.dataset, steps, self.blind)
+        trials = plan.trials(config, self.complete, steps, self.blind)
         self.trials = {trial: plan.maps(trial, self.dataset, self.blind) for trial in trials}
 
     @threadpool_limits.wrap(1)
@@ -137,9 +144,9 @@ class Search:
         outcome = self._choose(candidates, model_of, limit, note)
         chosen, rows = outcome.chosen, self.whole.train
         note(f"Training {chosen} on all {len(rows):,} training rows.")
-        steps = chosen.config.epochs * plan.steps_per_epoch(len(self.dataset.train))
+        steps = chosen.config.epochs * plan.steps_per_epoch(len(self.complete.train))
         final = chosen.config.replace(validation=False, epochs=plan.epochs_for(steps, len(rows)))
-        aligner = Aligner(train(final), rows, self._seed)
+        aligner = Aligner(train(final), self.whole.for_fitting_maps().train, self._seed)
         alignment = aligner.alignment(chosen.map, chosen.blur, room=chosen.room)
         return aligner.aligned_model(alignment), outcome
 
@@ -159,13 +166,21 @@ class Search:
             note(f"Checked {candidate}: leak {candidate.scores.leak:.3f} by the {candidate.judge}")
             return candidate
 
-        for _ in range(MOST_CHECKS):
-            if (best := preferred(candidates, max_leak, missed, self._hides_all)).strict:
-                break
-            candidates[candidates.index(best)] = after = checked(best)
-            missed = max(missed, after.scores.leak - best.scores.leak)
-        strict = [each for each in candidates if each.strict]
-        chosen = preferred(strict, max_leak, 0, self._hides_all)
+        groups = max(2, *(len(column.categories) for column, _ in nuisances_of(self.dataset)))
+
+        def contenders() -> list[Candidate]:
+            return [preferred(candidates, max_leak, missed, self._hides_all, groups)]
+
+        def check_in_place(before: Candidate) -> Candidate:
+            nonlocal missed
+            candidates[candidates.index(before)] = after = checked(before)
+            if not before.strict:
+                missed = max(missed, after.scores.leak - before.scores.leak)
+            return after
+
+        # A trial's bound is for new rows alone, so whatever wins is checked.
+        done = settled(contenders, check_in_place, MOST_CHECKS)
+        chosen = preferred(done, max_leak, 0, self._hides_all, groups)
         if self._hides_all(chosen) and (room := limit.room(chosen, rows, held)):
             candidates.append(roomy := checked(replace(chosen, room=room)))
             if roomy.scores.leak <= max_leak and roomy.scores.kept > chosen.scores.kept:
@@ -191,6 +206,12 @@ class Search:
         rows = aligner.posteriors(alignment, held)
         proven = worst_bound(rows.test, self.dataset, self._seed)
         again = replace(candidate, scores=self._judge(rows), bound=proven, judge="probes")
-        if (again := limit.judged(again, len(held))).strict:
+        again = limit.judged(again, len(held))
+        groups = [c.train for _, c in nuisances_of(self.dataset)]
+        if again.strict and proven and not any(obstacle(rows.train, c) for c in groups):
+            learnt = max(training_bound(rows.train, c, self._seed, BOUND_DRAWS) for c in groups)
+            leak = max(again.scores.leak, learnt.auc if limit.certified else learnt.estimate)
+            again = replace(again, scores=again.scores._replace(leak=leak))
+        if again.strict:
             return again
         return replace(again, scores=self._judge(rows, STRONG), judge="adversaries")

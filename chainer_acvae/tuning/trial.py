@@ -8,8 +8,11 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from chainer_acvae.aligning.aligner import Aligner
+from chainer_acvae.auditing.adversaries import DENSITIES
 from chainer_acvae.auditing.bound import Bound, bound, obstacle
 from chainer_acvae.auditing.quick import Judge, LeakAndKept
+from chainer_acvae.auditing.rows import nuisances_of, subjects_of
+from chainer_acvae.auditing.whole import bounded
 from chainer_acvae.core import WEIGHTS, Config
 from chainer_acvae.data import Dataset
 from chainer_acvae.inference.model import Model, copied
@@ -24,7 +27,7 @@ FEW_BLURS = {"flow": (None, 0.2), "sparing": (None, 0.2), "quantile": (None, 0.1
 CHECKS = (1 / 27, 1 / 9, 1 / 3, 1)  # the shares of the budget at which training may end
 NEGLIGIBLE = 0.01  # of the validation score: longer training tends to leak less
 PREDICTION_CHECKS = tuple(1.3**-n for n in range(14))
-BOUND_DRAWS = 12_000
+BOUND_DRAWS, DENSITY_ROWS = 12_000, 3_000
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Candidate:
 
     def __str__(self) -> str:
         noise = f"blur {self.blur}" if self.blur else "its own noise"
-        room = f" to AUC {0.5 + self.room:.3f}" * bool(self.room)
+        room = f" to AUC {0.5 + self.room:.3f}" if self.room else ""
         return f"{described(self.config)}, {noise}, map {self.map}{room}"
 
     def to_json(self) -> dict[str, Any]:
@@ -60,28 +63,37 @@ def described(config: Config) -> str:
     return f"{config.method} ({config.cond}{weights}, {sizes})"
 
 
+def rows_to_search(dataset: Dataset, seed: int) -> tuple[Dataset, Dataset]:
+    """Those to train on, and those to fit maps to and to judge by."""
+    return bounded(dataset, seed), bounded(dataset.for_fitting_maps(), seed)
+
+
 def run_trial(
-    config: Config, dataset: Dataset, maps: Sequence[str]
+    config: Config, complete: Dataset, dataset: Dataset, maps: Sequence[str]
 ) -> tuple[Model, list[Candidate]]:
+    """It trains on the `complete` rows, and is judged with the incomplete ones among them."""
     with threadpool_limits(1):
         judge = Judge(dataset, config.seed)
-        model = _trained(environment.resolve(config), dataset, judge.balanced)
+        model = _trained(environment.resolve(config), complete, judge.balanced)
         aligner = Aligner(model, dataset.train, config.seed)
-        candidates, heavy = [], HEAVY_BLURS * (tuple(maps) == ("none",))
+        candidates = []
+        heavy = HEAVY_BLURS if tuple(maps) == ("none",) else ()
+        # On few rows it finds much that the probes miss, and costs little.
+        also = [DENSITIES] if len(dataset.train) <= DENSITY_ROWS else []
         for kind in maps:
             blurs = *FEW_BLURS.get(kind, BLURS), *heavy
             for blur in (blur for blur in blurs if blur or model.has_noise):
                 rows = aligner.posteriors(aligner.alignment(kind, blur), dataset.test)
                 proven = worst_bound(rows.test, dataset, config.seed)
-                candidates.append(Candidate(model.config, kind, blur, judge(rows), proven))
+                candidates.append(Candidate(model.config, kind, blur, judge(rows, also), proven))
     return model, candidates
 
 
 def worst_bound(held: Posteriors, dataset: Dataset, seed: int) -> Bound | None:
-    nuisances = list(zip(dataset.schema.stored_nuisances, dataset.test.s.T, strict=True))
-    if any(obstacle(held, column, c) for column, c in nuisances):
+    nuisances = [(column, c.test) for column, c in nuisances_of(dataset)]
+    if any(column.continuous or obstacle(held, c) for column, c in nuisances):
         return None
-    return max(bound(held, c, dataset.test.subjects, seed, BOUND_DRAWS) for _, c in nuisances)
+    return max(bound(held, c, subjects_of(dataset), seed, BOUND_DRAWS) for _, c in nuisances)
 
 
 def _trained(config: Config, dataset: Dataset, balanced: bool) -> Model:

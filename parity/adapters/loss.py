@@ -18,7 +18,6 @@ from parity.stages.forms import MAIN_LOSS
 from parity.stages.losses import LossJudge
 from parity.stages.sampling import judge_readings
 from parity.stages.trials import BATCH_SIZES, Sizes, Trial
-from parity.stages.weighting import fixed_batch
 
 PAIRS = {
     "decoder": ("logits", "x"),
@@ -61,6 +60,26 @@ def networks_of(names: list[str]) -> list[str]:
     return [network for network, pair in PAIRS.items() if pair[0] in taken]
 
 
+def plain(value: Any) -> Array:
+    """Of a PyTorch tensor, a Chainer variable, or anything that NumPy takes."""
+    if hasattr(value, "detach"):
+        return np.asarray(value.detach().cpu())
+    return np.asarray(value.array if hasattr(value, "creator_node") else value)
+
+
+def by_backward(function: Callable[[dict[str, Any]], Any]) -> Callable[..., dict[str, Any]]:
+    """What `jax.grad` does, for Chainer and PyTorch."""
+
+    def gradients(leaves: dict[str, Any]) -> dict[str, Any]:
+        for leaf in (leaf for leaf in leaves.values() if not leaf.requires_grad):
+            leaf.requires_grad_()
+        if (value := function(leaves)).requires_grad:
+            value.backward()
+        return {name: 0 * a if a.grad is None else a.grad for name, a in leaves.items()}
+
+    return gradients
+
+
 class UsersLoss:
     def __init__(
         self,
@@ -85,7 +104,9 @@ class UsersLoss:
     def value(self, given: Tensors) -> Any:
         converted = {name: self.convert(a) for name, a in self.arrays(given).items()}
         value = self.function(**converted)
-        value = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        taped = all(hasattr(each, "backward") for each in (value, *converted.values()))
+        self.gradient = self.gradient or (by_backward if taped else None)
+        value = plain(value)
         if value.dtype.kind not in "fiu":
             raise ParityError(f"the loss must return a real number, not {value.dtype}")
         return value
@@ -97,7 +118,7 @@ class UsersLoss:
         fixed = {name: self.convert(a) for name, a in arrays.items() if name in ("x", "s", "y")}
         outputs = {name: self.convert(a) for name, a in arrays.items() if name not in fixed}
         taken = self.gradient(lambda outputs: self.function(**outputs, **fixed))(outputs)
-        by_name = {name: np.asarray(taken[name], float) for name in outputs}
+        by_name = {name: plain(taken[name]).astype(float) for name in outputs}
         if "probabilities" in by_name:
             p = arrays["probabilities"]
             by_name["logits"] = by_name.get("logits", 0) + by_name["probabilities"] * p * (1 - p)
@@ -128,15 +149,6 @@ class UsersLoss:
         return value
 
 
-def measured(checklist: Checklist, loss: UsersLoss, sizes: Sizes) -> LossJudge:
-    judge = LossJudge(checklist, loss, sizes)
-    judge.measure(group for group in MAIN_LOSS if group.network in sizes.outputs)
-    if len(sizes.batch_sizes) > 1 and (size := judge.fixed_batch_size()):
-        checklist.named("batch size", fixed_batch(size))
-        return measured(checklist, loss, replace(sizes, batch_sizes=(size,)))
-    return judge
-
-
 @np.errstate(all="ignore")  # overflow is what some mistakes consist of
 def check_loss(
     function: Callable[..., Any],
@@ -153,7 +165,7 @@ def check_loss(
 
     It is passed, through `convert`, those that it takes of `logits` or `probabilities`, `x`,
     `mean`, `ln_var`, `adversary_logits`, `predictor_logits` and the labels `s` and `y`. With
-    `gradient`, such as `jax.grad` or `torch.func.grad`, each term's gradient is judged too.
+    `gradient`, such as `jax.grad`, or a `convert` to Chainer or PyTorch, so is each gradient.
     Other keywords, such as `gamma`, `lambda_` and `likelihood`, declare what the loss means to be.
     """
     require_dtype(dtype)
@@ -176,9 +188,13 @@ def check_loss(
         checklist.named("precision", SINGLE_PRECISION)
         loss.dtype = checklist.dtype = "float32"
         sizes = replace(sizes, dtype="float32")
-    judge = measured(checklist, loss, sizes)
+    judge = LossJudge(checklist, loss, sizes)
+    judge.measure(group for group in MAIN_LOSS if group.network in outputs)
     for group in judge.fits:
         judge.judge(group)
     judge_readings(checklist, judge.readings())
     judge.judge_sum("sum of the terms")
-    return checklist.report("your-loss", declaration)
+    unjudged = ["the networks, the sampling and the optimisers, which parity.compare judges"]
+    if loss.gradient is None:
+        unjudged.append("the gradients, without `gradient` or a loss of Chainer or PyTorch tensors")
+    return checklist.report("your-loss", declaration, *unjudged)

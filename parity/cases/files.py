@@ -32,7 +32,6 @@ class Case:
     expected: Tensors = field(default_factory=dict, repr=False)  # in the order of computation
     tolerances: dict[str, float] = field(default_factory=dict, repr=False)
     recorded_with: str = ""
-    edition: int = 1  # cases that a release adds get the next number
     choices: tuple[type, ...] = ()  # a port's declared changes to the reference; never stored
 
 
@@ -55,8 +54,6 @@ def datasets(group: h5py.Group) -> Tensors:
 def write_case(case: Case, path: Path) -> None:
     about = {"format": FORMAT, "version": VERSION, "name": case.name, "purpose": case.purpose}
     about |= {"settings": case.settings, "recorded_with": case.recorded_with}
-    if case.edition > 1:
-        about["edition"] = case.edition
     if path.suffix == SUFFIXES["hdf5"]:
         write_hdf5(case, about, path)
     else:
@@ -81,7 +78,7 @@ def write_hdf5(case: Case, about: dict[str, Any], path: Path) -> None:
         file["tolerance"] = [case.tolerances[name] for name in case.expected]
 
 
-def read_file(path: Path, arrays: bool) -> tuple[dict[str, Any], Tensors]:
+def read_file(path: Path) -> tuple[dict[str, Any], Tensors]:
     if path.suffix == SUFFIXES["safetensors"]:
         tensors, metadata = safetensors_file.read(path)
         return json.loads(metadata.get("case", "{}")), tensors
@@ -89,16 +86,15 @@ def read_file(path: Path, arrays: bool) -> tuple[dict[str, Any], Tensors]:
         about = dict(file.attrs)
         if (about.get("format"), about.get("version")) == (FORMAT, VERSION):
             about["settings"] = json.loads(about["settings"])
-            about["order"] = list(file["order"].asstr()[()]) if arrays else []
-            about["tolerance"] = file["tolerance"][()].tolist() if arrays else []
-            return about, datasets(file) if arrays else {}
+            about["order"] = list(file["order"].asstr()[()])
+            about["tolerance"] = file["tolerance"][()].tolist()
+            return about, datasets(file)
         return about, {}
 
 
-def read_case(path: Path, arrays: bool = True) -> Case:
-    """Without `arrays`, only what describes the case need be read."""
+def read_case(path: Path) -> Case:
     try:
-        about, tensors = read_file(path, arrays)
+        about, tensors = read_file(path)
         if about.get("format") != FORMAT:
             raise ParityError(f"{path} holds arrays, but not a parity case")
         if about["version"] != VERSION:
@@ -111,7 +107,6 @@ def read_case(path: Path, arrays: bool = True) -> Case:
             expected={name: tensors[f"expected/{name}"] for name in about["order"]},
             tolerances=dict(zip(about["order"], about["tolerance"], strict=True)),
             recorded_with=about["recorded_with"],
-            edition=int(about.get("edition", 1)),
         )
     except (OSError, KeyError, RuntimeError, TypeError, json.JSONDecodeError) as error:
         raise ParityError(f"cannot read the case {path}: {error}") from error

@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -148,7 +147,7 @@ def training_case(name: str, purpose: str, changes: Settings, dtype: str) -> Cas
 def extreme_case(name: str, purpose: str, changes: Settings, dtype: str) -> Case:
     case = training_case(name, purpose, {**changes, "steps": 1}, dtype)
     inputs = driven_to(name.rpartition("-")[2], case.settings, case.inputs)
-    return replace(make_case(name, purpose, case.settings, inputs, dtype), edition=2)
+    return make_case(name, purpose, case.settings, inputs, dtype)
 
 
 Operation = tuple[str, str, dict[str, Any], Tensors]

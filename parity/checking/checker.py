@@ -75,13 +75,3 @@ def check(case: Case | str | Path, answer: Answer, **declaration: Any) -> Report
         stages=stages,
         declaration=accepting(findings, declaration),
     )
-
-
-def assert_matches(
-    case: Case | str | Path, answer: Answer, *, allow_partial: bool = False, **declaration: Any
-) -> None:
-    """For a port's own tests: raise AssertionError with the report unless the answer passes."""
-    __tracebackhide__ = True
-    report = check(case, answer, **declaration)
-    if not report.acceptable(allow_partial):
-        raise AssertionError(str(report))

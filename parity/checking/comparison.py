@@ -7,6 +7,10 @@ import numpy as np
 
 from parity.reference.operations import Array, Tensors
 
+SLIGHT_CAUSES = (
+    "Look for a small constant, such as 1e-8 added to a variance, or a value in a lower precision."
+)
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -33,6 +37,13 @@ def excess(got: Array, expected: Array, tolerance: float) -> float:
     """The worst error as a multiple of the tolerance. Above 1 fails."""
     error = float(errors(got, expected).max())
     return error / tolerance if tolerance else (np.inf if error else 0.0)
+
+
+def factor_between(got: Array, expected: Array, tolerance: float) -> float | None:
+    """If one is a multiple of the other."""
+    wide = expected.astype(float)
+    factor = float((got * wide).sum() / ((wide**2).sum() or np.nan))
+    return factor if errors(got, factor * wide).max() <= tolerance else None
 
 
 def worst_excess(answer: Tensors, expected: Tensors, tolerances: dict[str, float]) -> float:

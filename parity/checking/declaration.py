@@ -18,8 +18,6 @@ NETWORKS = ("encoder", "decoder", "adversary", "predictor")
 TURNS = ("main", "adversary")
 # A setting of these may be a dictionary, with a value for each of its parts.
 PARTS = {
-    "activation": NETWORKS,
-    "dropout": NETWORKS,
     "reduction": TERMS,
     "weights": TERMS,
     "optimiser": TURNS,
@@ -51,8 +49,7 @@ class Declaration:
     beta: float = 0.0
     k: int = 1
     batch_size: int | None = None
-    activation: str | Mapping[str, str] = "tanh"
-    dropout: bool | Mapping[str, bool] = False
+    activation: str = "tanh"
     sigma: str = "log_variance"
     kl: str = "exact"
     likelihood: str = "bernoulli"
@@ -71,6 +68,7 @@ class Declaration:
     binary_x: bool = False
     mean_first: bool = True
     positive_outputs: bool = False
+    mixed_rows: bool = False
     frozen: bool = False
     learned_loss: bool = False
 

@@ -40,7 +40,7 @@ def changes(declaration: Declaration) -> list[type[Mistake]]:
     return [
         choices.reduction(reductions),
         choices.sigma(declaration.sigma),
-        *[choices.activation(str(declaration.activation))] * (declaration.activation != "tanh"),
+        *[choices.activation(declaration.activation)] * (declaration.activation != "tanh"),
         *([optimiser] if optimiser else []),
     ]
 

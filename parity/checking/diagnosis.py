@@ -18,13 +18,13 @@ from parity.checking.simulation import (
     SLACK_AFTER_MISTAKE,
     Mistakes,
     Simulator,
+    constants,
     rescaled,
     simulate_one,
     suspects,
     unexplained,
 )
 from parity.checking.stages import following, stage_of
-from parity.mistakes import CONSTANTS
 from parity.mistakes.choices import CHOICES, Sigma
 from parity.mistakes.mistake import Mistake
 from parity.reference.operations import Tensors
@@ -33,7 +33,8 @@ MOST_FINDINGS = 16  # about as many as a step has stages
 # A sum over the batch contradicts the rest of the port if this other stage takes a mean.
 COUNTERPARTS = {"kl-summed-over-rows": "reconstruction", "nll-summed-over-rows": "KL"}
 
-Explained = tuple[Finding, list[Mistakes]]
+Fits = list[type[Mistake]]  # that explain a difference equally well
+Explained = tuple[Finding, Fits]
 
 
 class Diagnosis(NamedTuple):
@@ -81,9 +82,8 @@ class Search:
             return self.plain
         return Simulator(self.case, following(self.case, self.answer, self.unknown))
 
-    def assuming(self, mistakes: Mistakes) -> "Search":
-        rest = [mistake for mistake in self.suspects if mistake not in mistakes]
-        made = (*self.made, *mistakes)
+    def assuming(self, mistake: type[Mistake]) -> "Search":
+        rest, made = [each for each in self.suspects if each is not mistake], (*self.made, mistake)
         return replace(self, suspects=rest, made=made, findings_left=self.findings_left - 1)
 
     def skipping(self, name: str) -> "Search":
@@ -139,22 +139,23 @@ class Search:
         if difference is None or not self.findings_left:
             return Diagnosis([], () if difference else self.judgeable())
         name = difference.tensor
-        # A constant is the same in both turns, so it must have explained the main one too.
-        constants = (
-            [] if stage_of(name).replace("adversary's", "main") in self.unknown else CONSTANTS
-        )
-        hypotheses = Hypotheses(self.simulator, evidence, name, self.made, self.suspects, constants)
-        for fits in filter(None, hypotheses.explanations()):
+        hypotheses = Hypotheses(self.simulator, evidence, name, self.made)
+        for fits in filter(None, map(hypotheses.best, (self.suspects, self.numbers(name)))):
             if named := self.named(difference, fits):
                 return named
-        if len(fits := hypotheses.nearly()) == 1:
-            return self.then(difference, fits, self.assuming(fits[0]).diagnosis())
         note = hint(self.case, name, self.answer, expected[name], tolerances[name])
         finding = Finding(difference, [], note, self.gap(name), stage_of(name))
         rest = self.skipping(name).diagnosis()
         return Diagnosis([(finding, []), *rest.explained], rest.judged)
 
-    def named(self, difference: Difference, fits: list[Mistakes]) -> Diagnosis | None:
+    def numbers(self, name: str) -> Iterator[type[Mistake]]:
+        """A constant is the same in both turns, so it must have explained the main one too."""
+        if stage_of(name).replace("adversary's", "main") not in self.unknown:
+            for constant in constants(self.case):
+                if not any(issubclass(mistake, constant) for mistake in self.made):
+                    yield from map(constant.at, constant.usual)
+
+    def named(self, difference: Difference, fits: Fits) -> Diagnosis | None:
         """Of explanations that tie here, those stand that leave least unexplained."""
         rests = {fit: self.assuming(fit).diagnosis() for fit in fits}
         fewest = min(len(rest.unnamed()) for rest in rests.values())
@@ -162,20 +163,17 @@ class Search:
         rest = rests[fits[0]]
         if any(same_code(self.case, difference, finding) for finding in rest.unnamed()):
             return None
-        heads = all(issubclass(fit[0], Sigma) for fit in fits)
+        heads = all(issubclass(fit, Sigma) for fit in fits)
         if heads and any(finding.stage.endswith("KL") for finding in rest.unnamed()):
             return None  # another form of sigma is a choice only if the KL shares it
         rest = self.skipping(difference.tensor).diagnosis() if fits[1:] else rest
-        return self.then(difference, fits, rest)
-
-    def then(self, difference: Difference, fits: list[Mistakes], rest: Diagnosis) -> Diagnosis:
-        causes = [cause(*fit) for fit in fits]
+        causes = [cause(fit) for fit in fits]
         finding = Finding(difference, causes, None, self.apart(fits), stage_of(difference.tensor))
         return Diagnosis([(finding, fits), *rest.explained], rest.judged)
 
-    def apart(self, fits: list[Mistakes]) -> list[str]:
+    def apart(self, fits: Fits) -> list[str]:
         """The tensors in which tied explanations differ."""
-        first, *others = (self.plain.trace((*self.made, *fit)) for fit in fits)
+        first, *others = (self.plain.trace((*self.made, fit)) for fit in fits)
         differing = {name for other in others for name in unexplained(self.case, first, other)}
         return [n for n in self.case.expected if n in differing and n not in self.answer]
 

@@ -38,19 +38,6 @@ class Stage:
     note: str = ""
 
 
-def together(causes: Iterable[Cause]) -> Cause:
-    """Several things that are all so, and show in one place."""
-    parts = list(causes)
-    acceptable = all(part.declaration for part in parts)
-    return Cause(
-        " + ".join(part.name for part in parts),
-        " ".join(part.diagnosis for part in parts),
-        " ".join(dict.fromkeys(part.cure for part in parts)),
-        any(part.inconsistent for part in parts),
-        merged(part.declaration for part in parts) if acceptable else {},
-    )
-
-
 def unbalanced(summed: Cause) -> Cause:
     """A sum over the batch is a choice, unless the other term of the ELBO takes a mean."""
     diagnosis = f"{summed.diagnosis} The other term of the ELBO is averaged over it."
@@ -71,7 +58,6 @@ def accepting(findings: Iterable[Finding], given: Mapping[str, Any]) -> dict[str
     return wanted
 
 
-def cause(*mistakes: type[Mistake]) -> Cause:
-    return together(
-        Cause(m.name(), m.diagnosis(), m.cure, m.inconsistent, m.declaration) for m in mistakes
-    )
+def cause(mistake: type[Mistake]) -> Cause:
+    words = mistake.name(), mistake.diagnosis(), mistake.cure
+    return Cause(*words, mistake.inconsistent, mistake.declaration)

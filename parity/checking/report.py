@@ -3,7 +3,7 @@
 import math
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from typing import Any, Literal
@@ -15,6 +15,7 @@ Verdict = Literal["pass", "partial", "fail"]
 WIDTH, NO_BREAK = 100, "\N{NO-BREAK SPACE}"
 INCONSISTENT, DIFFERS = "Inconsistent with itself", "Differs from the paper"
 UNNAMED = "Differs, and the evidence does not say why"
+BEYOND_A_CASE = "other sizes and settings", "your own data, noise and training loop"
 
 
 def abridged(items: list[str], most: int = 5) -> list[str]:
@@ -31,7 +32,14 @@ def families(names: list[str]) -> list[str]:
 
 def wrapped(text: str, indent: int) -> list[str]:
     margin = " " * indent
-    return textwrap.wrap(text, WIDTH, initial_indent=margin, subsequent_indent=f"{margin}  ")
+    return textwrap.wrap(
+        text, WIDTH, initial_indent=margin, subsequent_indent=f"{margin}  ", break_on_hyphens=False
+    )
+
+
+def not_judged(unjudged: Iterable[str]) -> list[str]:
+    """How every PASS ends."""
+    return wrapped(f"not judged: {'; '.join(dict.fromkeys(unjudged))}", 2)
 
 
 def heading_of(finding: Finding) -> str:
@@ -111,6 +119,7 @@ class Report:
     stages: list[Stage] = field(default_factory=list)
     declaration: dict[str, Any] = field(default_factory=dict)  # accepts the consistent choices
     of_a_case: bool = True  # or of a model, where `missing` has the stages that were not seen
+    unjudged: tuple[str, ...] = BEYOND_A_CASE
 
     @property
     def verdict(self) -> Verdict:
@@ -129,7 +138,8 @@ class Report:
         return strict_json({"verdict": self.verdict, **asdict(self)})
 
     def __str__(self) -> str:
-        return self.text(as_arguments)
+        ending = not_judged(self.unjudged) if self else []
+        return "\n".join([self.text(as_arguments), *ending])
 
     def text(self, spelling: Callable[[dict[str, Any]], str]) -> str:
         """`spelling` writes a declaration, for Python or for the command line."""

@@ -12,7 +12,14 @@ from parity.cases.suite import DTYPES
 from parity.checking.checker import check
 from parity.checking.comparison import differences, worst_excess
 from parity.checking.diagnosis import Explained, search
-from parity.checking.simulation import Mistakes, Simulator, simulate, suspects, unexplained
+from parity.checking.simulation import (
+    Mistakes,
+    Simulator,
+    constants,
+    simulate,
+    suspects,
+    unexplained,
+)
 from parity.checking.stages import stage_of
 from parity.checking.tolerances import JITTERED_RUNS, jittered, run
 from parity.checking.uncatalogued import UNCATALOGUED
@@ -128,11 +135,11 @@ def wrong_names(
     if not explained or not explained[0][1]:
         return [cause.name for finding, _ in explained for cause in finding.causes]
     (finding, fits), *later = explained
-    in_parts = tuple(part for _, tied in explained for fit in tied[:1] for part in fit)
+    in_parts = tuple(fit for _, tied in explained for fit in tied[:1])
     if later and same_model(simulator, (mistake,), in_parts):
         return []
     right = mistake.name() in [cause.name for cause in finding.causes] or any(
-        same_model(simulator, (mistake,), fit) for fit in fits
+        same_model(simulator, (mistake,), (fit,)) for fit in fits
     )
     return [cause.name for f, _ in (later if right else explained) for cause in f.causes]
 
@@ -150,8 +157,8 @@ def try_mistake(
         explained = search(simulator, answer).explained
         named = [[cause.name for cause in finding.causes] for finding, _ in explained]
         outcome.named_alone += answer is whole and named == [[outcome.name]]
-        # A later edition's extreme values can magnify rounding beyond what a name needs.
-        if answer is whole and case.edition == 1 and outcome.name not in named[0]:
+        # Extreme values can magnify rounding beyond what a name needs.
+        if answer is whole and "-extreme-" not in case.name and outcome.name not in named[0]:
             outcome.faults.append(f"not named in {case.name}, but {named}")
         trials = {label: explained}
         if thorough and explained and mistake in CATALOGUE:
@@ -186,11 +193,11 @@ def try_behind(
 
 def try_mistakes(cases: Iterable[Case], thorough: str = THOROUGH) -> list[Outcome]:
     """Cases that match `thorough` also get sparse answers, and each mistake left out in turn."""
-    examples = [constant.at(constant.example) for constant in CONSTANTS]
-    outcomes = {mistake: Outcome(mistake.name()) for mistake in CATALOGUE + examples}
+    examples = {constant: constant.at(constant.usual[0]) for constant in CONSTANTS}
+    outcomes = {mistake: Outcome(mistake.name()) for mistake in (*CATALOGUE, *examples.values())}
     for case in cases:
-        simulator, fitted = Simulator(case), case.settings["kind"] != "initialisation"
-        for mistake in suspects(case) + examples * fitted:
+        simulator = Simulator(case)
+        for mistake in suspects(case) + [examples[constant] for constant in constants(case)]:
             try_mistake(simulator, mistake, outcomes[mistake], bool(re.search(thorough, case.name)))
             for front in UNCATALOGUED:
                 if BEHIND.get(case.name) == front.name():

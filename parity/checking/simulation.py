@@ -9,7 +9,8 @@ import numpy as np
 from parity.cases.files import Case
 from parity.checking.comparison import errors
 from parity.checking.tolerances import RELATIVE, comparable, magnitude, run, scale
-from parity.mistakes import CATALOGUE, adversary
+from parity.mistakes import CATALOGUE, CONSTANTS, adversary
+from parity.mistakes.constants import CensoringWeight, Constant
 from parity.mistakes.mistake import Mistake
 from parity.reference.architecture import has_adversary
 from parity.reference.operations import Array, Tensors
@@ -33,6 +34,12 @@ def suspects(case: Case) -> list[type[Mistake]]:
         if ("initialise" in vars(mistake)) == drawing
         and not (mistake.__module__ == adversary.__name__ and lacks_adversary(case))
     ]
+
+
+def constants(case: Case) -> list[type[Constant]]:
+    if case.settings["kind"] == "initialisation":
+        return []
+    return [each for each in CONSTANTS if not (each is CensoringWeight and lacks_adversary(case))]
 
 
 def simulate(case: Case, mistakes: Mistakes) -> Tensors:

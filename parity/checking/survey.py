@@ -2,15 +2,15 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from parity.cases.files import case_paths, read_case, suggestion
+from parity.cases.files import case_paths, suggestion
 from parity.checking.answers import answer_files
 from parity.checking.checker import check
 from parity.checking.declaration import as_option
-from parity.checking.report import Report, Verdict, abridged
+from parity.checking.report import BEYOND_A_CASE, Report, Verdict, abridged, not_judged
 from parity.errors import ParityError
 
 
@@ -31,7 +31,6 @@ def reasons(report: Report) -> list[str]:
 class Survey:
     reports: list[Report]
     unanswered: list[str]
-    newer: list[str] = field(default_factory=list)  # than every answered case: not held against it
 
     @property
     def verdict(self) -> Verdict:
@@ -42,7 +41,7 @@ class Survey:
 
     def __str__(self) -> str:
         """Failures come last, where they are seen; each reason is spelt out once."""
-        lines = [str(report) for report in self.reports if report.verdict != "fail"]
+        lines = [report.text(as_option) for report in self.reports if report.verdict != "fail"]
         blocks: list[list[Report]] = []
         by_reason: dict[str, list[Report]] = {}
         for report in self.reports:
@@ -60,13 +59,13 @@ class Survey:
                 lines.append(f"  {same} {cases}")
         if self.unanswered:
             lines.append(f"no answer to {', '.join(abridged(self.unanswered))}")
-        if self.newer:
-            lines.append(f"newer than these answers: {', '.join(abridged(self.newer))}")
         if len(self.reports) + len(self.unanswered) > 1:
             counts = Counter[str](report.verdict for report in self.reports)
             counts["unanswered"] = len(self.unanswered)
             tally = ", ".join(f"{count} {verdict}" for verdict, count in counts.items() if count)
             lines.append(f"{self.verdict.upper()}: {tally}")
+        if self.verdict == "pass":
+            lines += not_judged(BEYOND_A_CASE)
         return "\n".join(lines)
 
 
@@ -89,8 +88,4 @@ def survey(answers: Path, patterns: list[str], cases: Path, **declaration: Any) 
     if not answered:
         raise ParityError(f"{answers} answers none of the chosen cases")
     reports = [check(known[name], files[name], **declaration) for name in answered]
-    edition = {name: read_case(known[name], arrays=False).edition for name in chosen}
-    latest = max(edition[name] for name in answered)
-    missing = [name for name in chosen if name not in files]
-    newer = [name for name in missing if edition[name] > latest]
-    return Survey(reports, [name for name in missing if name not in newer], newer)
+    return Survey(reports, [name for name in chosen if name not in files])

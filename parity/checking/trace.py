@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from parity.errors import ParityError
-from parity.reference.operations import Array, Tensors
+from parity.reference.operations import Array
 
 INDEX, VERSION = "trace.json", 1
 NETWORKS = ("encoder", "decoder", "adversary")
@@ -68,17 +68,6 @@ def _backward(net: str) -> Iterator[tuple[str, str]]:
     yield f"{net}.l2.gx", back
     yield f"{net}.l1.gy", f"{net}.l2.gx * (1 - tanh * tanh), not fused"
     yield f"{net}.l1.gx", back
-
-
-def write_trace(folder: Path, step: int, settings: dict[str, object], tensors: Tensors) -> None:
-    """The index comes last, so that a trace that was cut short is not taken for a whole one."""
-    listed = []
-    for name, rule in rules(step):
-        if name in tensors:
-            (folder / f"{name}.bin").write_bytes(tensors[name].astype("<f4").tobytes())
-            listed.append({"name": name, "shape": tensors[name].shape, "rule": rule})
-    index = {"version": VERSION, "step": step, "settings": settings, "tensors": listed}
-    (folder / INDEX).write_text(json.dumps(index, indent=1) + "\n")
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from parity.mistakes.mistake import Mistake
-from parity.reference.operations import Array, Term
+from parity.reference.operations import Array
 
 
 class TorchAdam(Mistake):
@@ -14,13 +14,6 @@ class TorchAdam(Mistake):
 
     def adam_step(self, m: Array, v: Array, t: int, rate: float) -> Array:
         return rate * m / (1 - self.beta1**t) / (np.sqrt(v / (1 - self.beta2**t)) + self.epsilon)
-
-
-class KerasEpsilon(Mistake):
-    """Adam's epsilon is 1e-7, Keras's default."""
-
-    cure = "Set epsilon to 1e-8."
-    epsilon = 1e-7
 
 
 class EpsilonUnderRoot(Mistake):
@@ -39,15 +32,6 @@ class NoBiasCorrection(Mistake):
 
     def adam_step(self, m: Array, v: Array, t: int, rate: float) -> Array:
         return rate * m / (np.sqrt(v) + self.epsilon)
-
-
-class WeightDecay(Mistake):
-    """The weights decay by 0.01 times the learning rate, AdamW's default in PyTorch."""
-
-    cure = "Use Adam with no weight decay."
-
-    def adam(self, weight: Array, gradient: Array, m: Array, v: Array, t: int, rate: float) -> Term:
-        return super().adam(weight * (1 - 0.01 * rate), gradient, m, v, t, rate)
 
 
 class StepCountLost(Mistake):

@@ -1,4 +1,4 @@
-"""Mistakes that consist of one wrong number, which the diagnosis fits to the answer."""
+"""Mistakes that consist of one wrong number, each with the values that people choose."""
 
 import functools
 import math
@@ -8,134 +8,112 @@ from typing import ClassVar
 import numpy as np
 
 from parity.mistakes.mistake import Mistake
-from parity.reference.architecture import Settings
 from parity.reference.operations import Array, Tensors, Term, row_mean, sigmoid
 
-Grid = tuple[float, ...]
 Split = tuple[Array, Array, Callable[[Array, Array], Array]]
-DECAYS = 0, 1e-3, 1e3
-CLIPS = 1e12, 1e3, 30, 3, 0.3, 0
+DECAYS = 0.01, 0.1, 0.05, 0.02, 1e-3, 5e-4, 1e-4, 1e-5, 1e-6
+CLIPS = 0.25, 0.1, 0.5, 1, 2, 3, 5, 10, 100
+CLAMPS = 10, 2, 4, 5, 6, 7, 8, 12, 15, 20, 30
+EPSILONS = 1e-5, 1e-3, 1e-4, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10, 1e-12
+WEIGHTS = 0.5, 0.01, 0.1, 1, 2, 4, 5, 10, 20, 50, 100
+SETTINGS = "learning_rate", "gamma", "lambda"  # a case gives these, and the reference the rest
 
 
 class Constant(Mistake):
     """A subclass's docstring has {} for the value. `at` gives the mistake with one value."""
 
-    # Each grid leads away from a value that changes nothing. The fit looks between its points.
-    grids: ClassVar[tuple[Grid, ...]] = ()
-    example: ClassVar[float]  # for the self-test
-    setting: ClassVar[str] = ""  # the case's setting that the value replaces, if any
-    attribute: ClassVar[str] = ""  # or the reference's attribute
+    attribute: ClassVar[str]  # that holds the value
+    usual: ClassVar[tuple[float, ...]]  # the self-test makes the first
 
     @classmethod
-    @functools.lru_cache(maxsize=2048)
+    @functools.cache
     def at(cls, value: float) -> type[Mistake]:
-        wrong, text = (cls.setting or cls.name(), value), cls.diagnosis(f"{value:.10g}")
-        replaced = {cls.attribute: value} if cls.attribute else {}
-        return type(cls.__name__, (cls,), {"wrong": wrong, "__doc__": text, **replaced})
+        class Valued(Mistake):
+            def run(self) -> Tensors:
+                self.settings = {**self.settings, cls.attribute: value}
+                return super().run()
+
+        members = {cls.attribute: value, "__doc__": cls.diagnosis(f"{value:.10g}")}
+        bases = (cls, Valued) if cls.attribute in SETTINGS else (cls,)
+        return type(cls.__name__, bases, members)
 
     @classmethod
     def diagnosis(cls, value: str = "X") -> str:
         return str(cls.__doc__).format(value)
 
-    @classmethod
-    def replaces(cls) -> set[str]:
-        if cls.setting:
-            return {"update_parameter" if cls.setting == "learning_rate" else "run"}
-        return {cls.attribute, *super().replaces()} - set(vars(Constant))
-
-    @classmethod
-    def search(cls, settings: Settings) -> tuple[Grid, ...]:
-        if cls.setting not in settings:
-            return cls.grids
-        right = settings[cls.setting]
-        return (right, 0), (right, 10 * (right or 1), 1e4 * (right or 1))
-
-    def run(self) -> Tensors:
-        self.settings = {**self.settings, **self.values}
-        return super().run()
-
-    @functools.cached_property
-    def values(self) -> dict[str, float]:
-        """Those of every constant that this port has wrong."""
-        return dict(vars(base)["wrong"] for base in type(self).__mro__ if "wrong" in vars(base))
-
 
 class AdamBetaOne(Constant):
     """Adam's beta1 is {}."""
 
-    cure, attribute, example = "Set it to 0.9.", "beta1", 0.5
-    grids = (0.9, 0), (0.9, 0.9999)
+    cure, attribute, usual = "Set it to 0.9.", "beta1", (0.5, 0, 0.8, 0.95, 0.99)
 
 
 class AdamBetaTwo(Constant):
     """Adam's beta2 is {}."""
 
-    cure, attribute, example = "Set it to 0.999.", "beta2", 0.98
-    grids = (0.999, 0.9, 0), (0.999, 0.999999)
+    cure, attribute, usual = "Set it to 0.999.", "beta2", (0.98, 0.9, 0.95, 0.99, 0.9999)
 
 
 class AdamEpsilon(Constant):
     """Adam's epsilon is {}."""
 
-    cure, attribute, example = "Set it to 1e-8.", "epsilon", 1e-6
-    grids = (1e-8, 1e-30), (1e-8, 3e-7, 3e-5, 3e-3, 3)
+    cure, attribute, usual = "Set it to 1e-8.", "epsilon", EPSILONS
 
 
 class VarianceFloor(Constant):
     """The Gaussian likelihood's variance is {} + exp(raw)."""
 
-    cure, attribute, example = "var = 0.01 + exp(raw).", "variance_floor", 0.001
-    grids = (0.01, 1e-12), (0.01, 3)
+    cure, attribute, usual = "var = 0.01 + exp(raw).", "variance_floor", (1e-3, 0.1, 1e-4, 1e-6)
 
 
 class LearningRate(Constant):
     """The learning rate is {}."""
 
-    cure, setting, example = "Take it from the case's settings.", "learning_rate", 3e-4
+    cure, attribute = "Take it from the case's settings.", "learning_rate"
+    usual = 3e-4, 1e-4, 2e-4, 5e-4, 1e-3, 2e-3, 3e-3, 0.01, 0.1
 
 
 class KlWeight(Constant):
     """The KL enters the loss with weight {}."""
 
-    cure, setting, example = "Weight it by gamma.", "gamma", 0.7
+    cure, attribute, usual = "Weight it by gamma.", "gamma", WEIGHTS
 
 
 class CensoringWeight(Constant):
     """Lambda is {}."""
 
-    cure, setting, example = "Take it from the case's settings.", "lambda", 1.3
+    cure, attribute, usual = "Take it from the case's settings.", "lambda", WEIGHTS
 
 
 class DecoupledDecay(Constant):
     """The weights decay by {} times the learning rate, as in AdamW."""
 
-    cure, grids, example = "Use Adam with no weight decay.", (DECAYS,), 0.2
+    cure, attribute, usual = "Use Adam with no weight decay.", "decay", DECAYS
+    decay: float
 
     def adam(self, weight: Array, gradient: Array, m: Array, v: Array, t: int, rate: float) -> Term:
-        return super().adam(
-            weight * (1 - self.values[DecoupledDecay.name()] * rate), gradient, m, v, t, rate
-        )
+        return super().adam(weight * (1 - self.decay * rate), gradient, m, v, t, rate)
 
 
 class DecayInAdam(Constant):
     """The optimiser adds {} times each weight to its gradient: L2 decay."""
 
-    cure, grids, example = "Set weight_decay to 0.", (DECAYS,), 0.01
+    cure, attribute, usual = "Set weight_decay to 0.", "adams_decay", DECAYS
+    adams_decay: float
 
     def adam(self, weight: Array, gradient: Array, m: Array, v: Array, t: int, rate: float) -> Term:
-        return super().adam(
-            weight, gradient + self.values[DecayInAdam.name()] * weight, m, v, t, rate
-        )
+        return super().adam(weight, gradient + self.adams_decay * weight, m, v, t, rate)
 
 
 class DecayInGradients(Constant):
     """Each gradient holds {} times its weight: L2 decay."""
 
-    cure, grids, example = "Remove the decay.", (DECAYS,), 0.01
+    cure, attribute, usual = "Remove the decay.", "penalty_rate", DECAYS
+    penalty_rate: float
 
     def descend(self, optimiser: str, loss: Array) -> None:
         for name in self.parameters(optimiser):
-            self.accumulate(name, self.values[DecayInGradients.name()] * self.weights[name])
+            self.accumulate(name, self.penalty_rate * self.weights[name])
         super().descend(optimiser, loss)
 
 
@@ -147,31 +125,33 @@ def clip_norm(gradients: Tensors, names: list[str], most: float) -> Tensors:
 class NormClipped(Constant):
     """The gradients are clipped to a joint norm of {}."""
 
-    cure, grids, example = "Remove the clipping.", (CLIPS,), 0.25
+    cure, attribute, usual = "Remove the clipping.", "most_norm", CLIPS
+    most_norm: float
 
     def descend(self, optimiser: str, loss: Array) -> None:
-        most = self.values[NormClipped.name()]
-        self.gradients = clip_norm(self.gradients, self.parameters(optimiser), most)
+        self.gradients = clip_norm(self.gradients, self.parameters(optimiser), self.most_norm)
         super().descend(optimiser, loss)
 
 
 class NormClippedInAdam(Constant):
     """The optimiser clips the gradients to a joint norm of {}."""
 
-    cure, grids, example = "Remove the clipping.", (CLIPS,), 0.25
+    cure, attribute, usual = "Remove the clipping.", "adams_most_norm", CLIPS
+    adams_most_norm: float
 
     def update(self, optimiser: str, names: list[str]) -> None:
-        self.gradients = clip_norm(self.gradients, names, self.values[NormClippedInAdam.name()])
+        self.gradients = clip_norm(self.gradients, names, self.adams_most_norm)
         super().update(optimiser, names)
 
 
 class ValuesClipped(Constant):
     """Each element of a gradient is clipped at {}."""
 
-    cure, grids, example = "Remove the clipping.", (CLIPS,), 0.1
+    cure, attribute, usual = "Remove the clipping.", "most_value", CLIPS
+    most_value: float
 
     def descend(self, optimiser: str, loss: Array) -> None:
-        most = self.values[ValuesClipped.name()]
+        most = self.most_value
         self.gradients = {name: g.clip(-most, most) for name, g in self.gradients.items()}
         super().descend(optimiser, loss)
 
@@ -179,10 +159,11 @@ class ValuesClipped(Constant):
 class ValuesClippedInAdam(Constant):
     """The optimiser clips each element of a gradient at {}."""
 
-    cure, grids, example = "Remove the clipping.", (CLIPS,), 0.1
+    cure, attribute, usual = "Remove the clipping.", "adams_most_value", CLIPS
+    adams_most_value: float
 
     def adam(self, weight: Array, gradient: Array, m: Array, v: Array, t: int, rate: float) -> Term:
-        most = self.values[ValuesClippedInAdam.name()]
+        most = self.adams_most_value
         return super().adam(weight, gradient.clip(-most, most), m, v, t, rate)
 
 
@@ -195,29 +176,32 @@ def clamped(split: Split, low: float, high: float) -> Split:
 class LogVarianceFloor(Constant):
     """The log-variance is clamped from below at {}."""
 
-    cure, grids, example = "Remove the clamp.", ((-60, -25, -15, -8, -3, 0),), -10
+    cure, attribute, usual = "Remove the clamp.", "least_ln_var", tuple(-a for a in CLAMPS)
+    least_ln_var: float
 
     def split(self, output: Array) -> Split:
-        return clamped(super().split(output), self.values[LogVarianceFloor.name()], math.inf)
+        return clamped(super().split(output), self.least_ln_var, math.inf)
 
 
 class LogVarianceCeiling(Constant):
     """The log-variance is clamped from above at {}."""
 
-    cure, grids, example = "Remove the clamp.", ((60, 15, 0),), 10
+    cure, attribute, usual = "Remove the clamp.", "most_ln_var", CLAMPS
+    most_ln_var: float
 
     def split(self, output: Array) -> Split:
-        return clamped(super().split(output), -math.inf, self.values[LogVarianceCeiling.name()])
+        return clamped(super().split(output), -math.inf, self.most_ln_var)
 
 
 class EpsilonInLogarithm(Constant):
     """The likelihood takes log(p + {}) of probabilities."""
 
-    cure, example = "Compute it from logits: softplus(l) - x l.", 1e-5
-    grids = ((1e-30, 1e-13, 3e-9, 3e-6, 3e-2),)
+    cure = "Compute it from logits: softplus(l) - x l."
+    attribute, usual = "logarithms_guard", EPSILONS
+    logarithms_guard: float
 
     def bernoulli(self, logits: Array, x: Array) -> Term:
-        p, epsilon = sigmoid(logits), self.values[EpsilonInLogarithm.name()]
+        p, epsilon = sigmoid(logits), self.logarithms_guard
         on, off = p + epsilon, 1 - p + epsilon
         value = -x * np.log(on) - (1 - x) * np.log(off)
         return row_mean(value, ((1 - x) / off - x / on) * p * (1 - p))
@@ -226,11 +210,12 @@ class EpsilonInLogarithm(Constant):
 class EpsilonOnVariance(Constant):
     """The pairwise KL adds {} to each variance."""
 
-    cure, example = "Remove it, and work with differences of log-variances.", 0.02
-    grids = ((1e-30, 3e-9, 3e-6, 3e-2),)
+    cure = "Remove it, and work with differences of log-variances."
+    attribute, usual = "variances_guard", (0.01, *EPSILONS)
+    variances_guard: float
 
     def padded(self, ln_var: Array) -> Array:
-        return np.log(np.exp(ln_var) + self.values[EpsilonOnVariance.name()])
+        return np.log(np.exp(ln_var) + self.variances_guard)
 
     def kl_matrix(self, mean: Array, ln_var: Array) -> Array:
         return super().kl_matrix(mean, self.padded(ln_var))

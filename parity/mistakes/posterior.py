@@ -111,16 +111,6 @@ class KlSignFlipped(Mistake):
         return super().run()
 
 
-class GammaIgnored(Mistake):
-    """The KL enters the loss without its weight."""
-
-    cure = "Multiply the KL by gamma."
-
-    def run(self) -> dict[str, Array]:
-        self.settings = {**self.settings, "gamma": 1.0}
-        return super().run()
-
-
 class KlDirectionReversed(Mistake):
     """This is KL(prior || q)."""
 

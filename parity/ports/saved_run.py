@@ -14,7 +14,7 @@ from parity.errors import ParityError
 from parity.reference.operations import Array, Tensors
 from parity.whole_run import mnist
 
-CODES_PER_BATCH = 250
+CODES_PER_BATCH, LATEST_VERSION = 250, 6
 
 
 def read_model(path: Path) -> tuple[dict[str, Any], Tensors]:
@@ -22,14 +22,17 @@ def read_model(path: Path) -> tuple[dict[str, Any], Tensors]:
     path = path / "model.h5" if path.is_dir() else path
     try:
         with h5py.File(path, "r") as file:
-            if file.attrs["format_version"] != 1:
-                raise ParityError(f"{path} has a format version other than 1")
+            if file.attrs["format_version"] > LATEST_VERSION:
+                raise ParityError(f"{path} has a format version above {LATEST_VERSION}")
             weights = datasets(file)
-        config = json.loads(weights.pop("acvae").tobytes())["config"]
+        details = json.loads(weights.pop("acvae").tobytes())
+        config = details["config"]
     except (OSError, KeyError, json.JSONDecodeError) as error:
         raise ParityError(f"cannot read the model {path}: {error}") from error
     if (config["method"], config["data"], config["validation"]) != ("censored", "mnist", False):
         raise ParityError(f"{path} is not a model of Wang et al. measured on MNIST's test set")
+    if "alignment" in details or config.get("network", "mlp") != "mlp":
+        raise ParityError(f"{path} is aligned, or has other networks than the paper's")
     return PAPER | config, weights
 
 

@@ -11,9 +11,10 @@ import numpy as np
 import chainer_acvae
 from chainer_acvae import data as datasets
 from chainer_acvae import methods
+from chainer_acvae.core.arrays import halves, to_host
 from chainer_acvae.core.compat import F, chainer
 from chainer_acvae.core.config import SETTINGS, Config
-from chainer_acvae.core.devices import chainer_device, halves, to_host
+from chainer_acvae.core.devices import chainer_device
 from chainer_acvae.core.errors import AcvaeError
 from chainer_acvae.engines.stock import StockEngine
 from chainer_acvae.inference import model

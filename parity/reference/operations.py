@@ -24,6 +24,11 @@ def sigmoid(logits: Array) -> Array:
     return np.exp(-np.logaddexp(0, -logits))
 
 
+def log_softmax(logits: Array) -> Array:
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+
+
 def row_mean(values: Array, *gradients: Array) -> Term:
     """Sum over columns and average over rows: the reduction of every term."""
     rows = len(values)
@@ -111,8 +116,7 @@ class Operations:
         return row_mean(value, np.hstack([(mean - x) / variance, d_raw]))
 
     def categorical(self, logits: Array, one_hot: Array) -> Term:
-        shifted = logits - logits.max(axis=1, keepdims=True)
-        log_p = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+        log_p = log_softmax(logits)
         return row_mean(-one_hot * log_p, np.exp(log_p) * one_hot.sum(axis=1)[:, None] - one_hot)
 
     def nll(self, layout: Layout, output: Array, target: Array) -> Term:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from parity.checking.comparison import Difference, differences, errors
+from parity.checking.comparison import SLIGHT_CAUSES, Difference, errors
 from parity.checking.declaration import Declaration, merged
 from parity.checking.findings import Cause, Finding, Stage, accepting
 from parity.checking.report import Report
+from parity.checking.simulation import residual
 from parity.checking.tolerances import RELATIVE, magnitude
 from parity.reference.operations import Array
 
@@ -25,6 +26,12 @@ def relative_error(got: Array, expected: Array) -> float:
     return error / (magnitude(expected) or 1) if error < math.inf else math.inf
 
 
+def relative_residual(got: Array, expected: Array, least: float = 0) -> float:
+    """An overflow on both sides counts as agreement."""
+    scale = magnitude(np.nan_to_num(expected, posinf=0, neginf=0))
+    return residual(got, expected) / (max(scale, least) or 1)
+
+
 def shortest(value: float, uncertainty: float) -> float:
     """The number with the fewest digits that a measurement allows."""
     rounded = (float(f"{value:.{digits}g}") for digits in range(1, 18))
@@ -32,7 +39,7 @@ def shortest(value: float, uncertainty: float) -> float:
 
 
 def words(finding: Finding) -> list[str | None]:
-    return [finding.hint, *(cause.diagnosis for cause in finding.causes)]
+    return [finding.difference.tensor, finding.hint, *(cause.diagnosis for cause in finding.causes)]
 
 
 @dataclass
@@ -43,6 +50,7 @@ class Checklist:
     findings: list[Finding] = field(default_factory=list)
     compared: int = 0
     worst: float = 0.0
+    drifting: bool = False  # a schedule moves the loss, which explains slight differences
 
     @property
     def tolerance(self) -> float:
@@ -65,8 +73,7 @@ class Checklist:
         """One cause that shows in several stages is told once."""
         self.stages[finding.stage] = Stage(finding.stage, "different")
         for place, earlier in enumerate(self.findings):
-            in_words = finding.causes or not finding.difference.elements
-            if in_words and words(earlier) == words(finding):
+            if words(earlier) == words(finding):
                 pairs = zip(earlier.causes, finding.causes, strict=True)
                 causes = [
                     replace(a, declaration=merged([a.declaration, b.declaration])) for a, b in pairs
@@ -74,10 +81,6 @@ class Checklist:
                 self.findings[place] = replace(earlier, causes=causes)
                 return
         self.findings.append(finding)
-
-    def extend(self, other: "Checklist") -> None:
-        self.stages |= other.stages
-        self.findings += other.findings
 
     def named(self, stage: str, *causes: Cause) -> None:
         self.right(stage)
@@ -87,27 +90,21 @@ class Checklist:
     def described(self, stage: str, text: str) -> None:
         self.add(Finding(NO_TENSOR, [], text, stage=stage))
 
-    def unnamed(
-        self, stage: str, tensor: str, got: Array, expected: Array, hint: str | None = None
-    ) -> None:
-        tolerance = {tensor: self.tolerance * magnitude(expected)}
-        found = differences({tensor: np.asarray(got)}, {tensor: np.asarray(expected)}, tolerance)
-        if not np.isfinite(got).all():
-            hint = "It holds NaN or infinity."
-        difference = next(found, NO_TENSOR)
-        self.add(Finding(difference, [], hint or None, stage=stage))
+    def differs(self, stage: str, what: str, error: float, hint: str = "") -> None:
+        """For no known reason."""
+        size = f"is off by {error:.0e} of its scale" if error < math.inf else "is NaN or infinite"
+        self.described(stage, f"{what} {size}. {hint}".strip())
 
     def slightly_off(self, stage: str, error: float) -> None:
-        allow = ' To allow it, pass dtype="float32", extremes=False.'
-        self.described(
-            stage,
-            f"It has the right form, but is off by {error:.0e} of its scale. Look for a small "
-            "constant, such as 1e-8 added to a variance, or for a value in a lower precision."
-            + allow
-            * (error < RELATIVE["float32"] / 10),
-        )
+        if self.drifting:
+            self.not_seen(stage, "a schedule moves the loss")
+            return
+        text = f"It has the right form, but is off by {error:.0e} of its scale. {SLIGHT_CAUSES}"
+        if error < RELATIVE["float32"] / 10:
+            text += ' To allow it, pass dtype="float32", extremes=False.'
+        self.described(stage, text)
 
-    def report(self, name: str, declared: Mapping[str, Any]) -> Report:
+    def report(self, name: str, declared: Mapping[str, Any], *unjudged: str) -> Report:
         stages = sorted(self.stages.values(), key=lambda stage: stage.name == EXTREMES)
         order = [stage.name for stage in stages]
         findings = sorted(self.findings, key=lambda finding: order.index(finding.stage))
@@ -122,4 +119,5 @@ class Checklist:
             stages=stages,
             declaration=accepting(findings, declared),
             of_a_case=False,
+            unjudged=unjudged if self.declaration.extremes else (*unjudged, EXTREMES),
         )

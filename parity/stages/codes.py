@@ -11,7 +11,7 @@ from parity.mistakes.adversary import AdversaryOnFreshCodes, AdversaryOnMeans
 from parity.mistakes.posterior import NoiseShared
 from parity.reference.operations import Array, Tensors
 from parity.stages import forms
-from parity.stages.checklist import Checklist, relative_error
+from parity.stages.checklist import SLIGHT, Checklist, relative_error
 from parity.stages.record import Call, Port, Step, StepFailed
 from parity.stages.sampling import NO_NOISE, Sample, Sampler, judge_sampling
 
@@ -31,6 +31,12 @@ NOISE_UNIFORM = Cause(
     "noise-uniform",
     "The noise is uniform, where the KL assumes a Gaussian.",
     "Use randn, not rand.",
+    inconsistent=True,
+)
+NOISE_CLAMPED = Cause(
+    "noise-clamped",
+    "Noise from far out in the tails is clamped or cut off, where the KL assumes a Gaussian.",
+    "Use it as it is drawn.",
     inconsistent=True,
 )
 OTHER_CODES = {
@@ -133,9 +139,11 @@ class Codes:
 
         self.sampler = judge_sampling(self.checklist, first, draw, self.port.sizes)
         if self.sampler:
-            self.checklist.named(
-                "noise", *self.noises(step, len(given["x"]))[self.sampler.noise][1]
-            )
+            causes = self.noises(step, len(given["x"]))[self.sampler.noise][1]
+            wide = self.sample(self.port.run(given, "wide"), given["encoder"])
+            if self.sampler.error(wide) > SLIGHT:
+                causes = [*causes, NOISE_CLAMPED]
+            self.checklist.named("noise", *causes)
 
     def judge_new_noise(self, steps: list[Step]) -> None:
         """The steps had one posterior, so equal codes mean equal noise."""
@@ -189,7 +197,8 @@ class Codes:
             ("adversary", "adversary"),
         ):
             calls, stage = step.calls_of(network, turn), f"{network}'s codes"
-            if network == self.reader or not calls or calls[0].rows is None:
+            always = calls and runs["distinct"].calls_of(network, turn)
+            if network == self.reader or not always or calls[0].rows is None:
                 continue
             kind = self.kind(network, turn, runs, given["encoder"])
             if kind is None and plain and any(sure for _, sure in windows(calls[0], self.latent)):

@@ -28,10 +28,8 @@ def judge_conditioning(checklist: Checklist, port: Port, given: Tensors) -> None
 
     if "decoder" not in port.sizes.outputs:
         return
-    found, declaration = (
-        CONDITIONINGS.get((sees("encoder"), sees("decoder"))),
-        checklist.declaration,
-    )
+    declaration = checklist.declaration
+    found = CONDITIONINGS.get((sees("encoder"), sees("decoder")))
     if found is None:
         checklist.described(STAGE, "The encoder sees s and the decoder does not, as in no paper.")
     elif declaration.cond not in (None, found):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from parity.cases.suite import generator
-from parity.checking.findings import Cause, cause
+from parity.checking.findings import cause
 from parity.mistakes.adversary import AdversaryTermDetached
 from parity.mistakes.posterior import SampleDetached
 from parity.reference.operations import Array, Tensors
@@ -15,12 +15,6 @@ from parity.stages.record import Port, Step
 STAGE = "gradient to the encoder"
 # The step of a finite difference, and the share by which it may be off where ReLUs have kinks.
 STEPS = {"float64": (1e-6, 1e-3), "float32": (1e-2, 0.05)}
-DEVIATION_DETACHED = Cause(
-    "deviation-detached",
-    "No gradient flows from z back to the deviation.",
-    "Keep the deviation in the graph: z = mean + deviation * noise.",
-    inconsistent=True,
-)
 
 
 def weighted_output(step: Step, network: str, at: Step) -> float:
@@ -83,25 +77,13 @@ def judge_flow(checklist: Checklist, port: Port, given: Tensors) -> tuple[float,
     for network, found in measured.items():
         if any(map(math.isnan, found)):
             checklist.not_seen(STAGE, f"finite differences through the {network} do not settle")
-        elif factors[network][0] and factors[network][1] == 0:
-            checklist.named(STAGE, DEVIATION_DETACHED)
-            reach = found[0] if network == "adversary" else reach
         elif network == "adversary" and found and math.isclose(found[0], found[-1], rel_tol=slack):
             reach = found[0]
-        elif found and not any(found):
-            checklist.named(STAGE, codes_detached(network))
         elif set(found) - {1}:
-            times = " and ".join(dict.fromkeys(f"{each:.3g}" for each in found))
-            text = (
-                f"The gradient that comes back through the {network} is {times} times the true one."
-            )
-            checklist.described(STAGE, text)
+            times = " and ".join(f"{each:.3g}" for each in found)
+            text = f"Through the {network}, the gradients at the mean and the second head are "
+            checklist.described(STAGE, f"{text}{times} times the true ones. Look for a detach.")
     if reach == 0 and not step.one_loss:
         checklist.named(STAGE, cause(AdversaryTermDetached))
         return 1, 0
     return reach, 0 if reach == 1 else slack * abs(reach)
-
-
-def codes_detached(network: str) -> Cause:
-    diagnosis = f"The {network}'s term never reaches the encoder."
-    return Cause(f"{network}-detached", diagnosis, "Do not detach its z.", inconsistent=True)

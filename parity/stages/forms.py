@@ -10,90 +10,18 @@ import numpy as np
 from parity.checking.declaration import Declaration
 from parity.checking.findings import Cause, cause
 from parity.checking.simulation import Mistakes
-from parity.mistakes import choices, likelihoods
+from parity.mistakes import choices, likelihoods, terms
 from parity.mistakes.layers import RowsRepeated
-from parity.mistakes.mistake import Mistake
 from parity.mistakes.posterior import HalvesSwapped
 from parity.reference.model import Reference
-from parity.reference.operations import Array, Tensors, Term, row_mean
+from parity.reference.operations import Array, Tensors, Term
 
 # A form changes these settings by the declarations of its parts. The rest are the paper's.
 Form = Mistakes
 PAPER = Declaration()
-
-
-class SampledKl(Mistake):
-    """The KL is estimated from the sample, as log q(z) - log p(z)."""
-
-    cure, declaration = "Use the closed form.", {"kl": "sampled"}
-
-    def kl(self, mean: Array, ln_var: Array) -> Term:
-        noise = self.inputs["noise"]
-        offset = np.exp(ln_var / 2) * noise
-        z = mean + offset
-        parts = (z**2 - noise**2 - ln_var) / 2, z, (z * offset - 1) / 2
-        return row_mean(*(part.mean(axis=0) for part in parts))
-
-
-def log_softmax(logits: Array) -> Array:
-    shifted = logits - logits.max(axis=1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-
-
-class EntropyCensoring(Mistake):
-    """The encoder maximises the entropy of the adversary's guess."""
-
-    cure, declaration = "Maximise its cross-entropy with the labels.", {"censoring": "entropy"}
-
-    def categorical(self, logits: Array, one_hot: Array) -> Term:
-        log_p = log_softmax(logits)
-        parts = -np.exp(log_p) * log_p
-        return row_mean(parts, parts - np.exp(log_p) * parts.sum(axis=1, keepdims=True))
-
-
-class UniformCensoring(Mistake):
-    """The encoder minimises the adversary's cross-entropy with a uniform target."""
-
-    cure, declaration = EntropyCensoring.cure, {"censoring": "uniform"}
-
-    def categorical(self, logits: Array, one_hot: Array) -> Term:
-        return super().categorical(logits, np.full_like(one_hot, -1 / one_hot.shape[1]))
-
-
-class LogSoftmaxForgotten(Mistake):
-    """Logits are passed to a loss that expects log-probabilities, such as nll_loss."""
-
-    cure, inconsistent = "Use cross_entropy, or end the network with a log_softmax.", True
-
-    def categorical(self, logits: Array, one_hot: Array) -> Term:
-        return row_mean(-one_hot * logits, -one_hot)
-
-
-class SignedTarget(Mistake):
-    """The decoder's output is compared with 2 x - 1."""
-
-    cure, declaration = "Compare it with x.", {"signed_x": True}
-
-    def bernoulli(self, logits: Array, x: Array) -> Term:
-        return super().bernoulli(logits, 2 * x - 1)
-
-
-class GaussianLikelihood(Mistake):
-    """The likelihood is Gaussian, with variance 0.01 + exp(raw)."""
-
-    cure, declaration = "Use the Bernoulli likelihood.", {"likelihood": "gaussian"}
-
-
-class GaussianWithoutFloor(Mistake):
-    """The likelihood is Gaussian, with a log-variance for each column."""
-
-    cure, declaration = GaussianLikelihood.cure, {"likelihood": "gaussian_without_floor"}
-    variance_floor = 0.0
-
-
 # A sampled KL divides z - mean by sigma, which rounding leaves little of at the extremes. A
 # Gaussian's outputs are no logits, and a log-variance of 1000 overflows in any port.
-ORDINARY_ONLY = {SampledKl, GaussianLikelihood, GaussianWithoutFloor}
+ORDINARY_ONLY = {terms.SampledKl, terms.GaussianLikelihood, terms.GaussianWithoutFloor}
 
 
 def reference(form: Form, given: Tensors) -> Reference:
@@ -134,23 +62,23 @@ def heads() -> Iterator[Form]:
 
 def reconstruction_forms(given: Tensors) -> list[Form]:
     if given["decoder"].shape[1] != given["x"].shape[1]:
-        return [(GaussianLikelihood,), (GaussianWithoutFloor,)]
+        return [(terms.GaussianLikelihood,), (terms.GaussianWithoutFloor,)]
     errors = [(each,) for name in choices.ERRORS for each in choices.likelihoods(name)]
     mistaken = likelihoods.SigmoidTwice, likelihoods.PixelsBinarised, RowsRepeated
-    signed = [(SignedTarget, choices.likelihoods(name)[1]) for name in choices.ERRORS]
+    signed = [(terms.SignedTarget, choices.likelihoods(name)[1]) for name in choices.ERRORS]
     return [(), *errors, *signed, *((mistake,) for mistake in mistaken)]
 
 
 def divergence_forms(given: Tensors) -> list[Form]:
-    return [*heads(), *((*head, SampledKl) for head in heads() if "noise" in given)]
+    return [*heads(), *((*head, terms.SampledKl) for head in heads() if "noise" in given)]
 
 
 def label_forms(given: Tensors) -> list[Form]:
-    return [(), (likelihoods.SoftmaxTwice,), (LogSoftmaxForgotten,), (RowsRepeated,)]
+    return [(), (likelihoods.SoftmaxTwice,), (terms.LogSoftmaxForgotten,), (RowsRepeated,)]
 
 
 def censoring_forms(given: Tensors) -> list[Form]:
-    return [*label_forms(given), (EntropyCensoring,), (UniformCensoring,)]
+    return [*label_forms(given), (terms.EntropyCensoring,), (terms.UniformCensoring,)]
 
 
 class Group(NamedTuple):
@@ -192,10 +120,6 @@ def setting_of(form: Form, setting: str) -> str:
     return next(chosen, getattr(PAPER, setting))
 
 
-def reads_log_variance(form: Form) -> bool:
-    return setting_of(form, "sigma") == PAPER.sigma and HalvesSwapped not in form
-
-
 def against_declaration(setting: str, found: object, declared: object) -> Cause:
     """The port follows the paper where its author said that it does not."""
     diagnosis = f"You declared {setting}={declared!r}, but the port has {found!r}."
@@ -211,9 +135,9 @@ def form_causes(form: Form, setting: str, declaration: Declaration) -> list[Caus
         for part in form
         if not issubclass(part, choices.Sigma | HalvesSwapped)
         and part.declaration.get(setting) != meant
-        and not (part is SignedTarget and declaration.signed_x)
+        and not (part is terms.SignedTarget and declaration.signed_x)
     ]
-    if setting == "likelihood" and declaration.signed_x and SignedTarget not in form:
+    if setting == "likelihood" and declaration.signed_x and terms.SignedTarget not in form:
         causes.append(against_declaration("signed_x", False, True))
     if setting and meant != setting_of(form, setting) == getattr(PAPER, setting):
         causes.append(against_declaration(setting, getattr(PAPER, setting), meant))

@@ -1,16 +1,14 @@
 """Find weights that shape a network's output, and that no gradient reaches."""
 
 from collections.abc import Collection
-from itertools import islice
 
 from parity.checking.findings import Cause
+from parity.checking.report import abridged
 from parity.reference.operations import Tensors
 from parity.stages.checklist import Checklist
 from parity.stages.inputs import any_differs, counted_calls, outputs
 from parity.stages.record import Port
 from parity.stages.turns import PLAYERS
-
-MOST_LISTED = 4  # each costs a step
 
 
 def judge_frozen(checklist: Checklist, port: Port, given: Tensors, still: Collection[str]) -> None:
@@ -32,8 +30,8 @@ def judge_frozen(checklist: Checklist, port: Port, given: Tensors, still: Collec
     if matter([]):
         checklist.not_seen(PLAYERS, "some weights get no gradient, and may or may not be in use")
         return
-    found = list(islice((name for name in sorted(still) if matter([name])), MOST_LISTED + 1))
-    names = ", ".join(found[:MOST_LISTED]) + " and more" * (len(found) > MOST_LISTED)
-    diagnosis = f"Weights that are in use get no gradient: {names or 'several together'}."
+    diagnosis = (
+        f"Weights that are in use get no gradient, among {', '.join(abridged(sorted(still)))}."
+    )
     cure = "Set their requires_grad, and look for a detach or no_grad after them."
     checklist.named(PLAYERS, Cause("frozen-weights", diagnosis, cure, declaration={"frozen": True}))

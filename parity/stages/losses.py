@@ -3,13 +3,12 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
 from parity.stages import forms, terms, weighting
 from parity.stages.checklist import SLIGHT, Checklist, shortest
-from parity.stages.extremes import ALWAYS_TRIED, Observation, judge_range
+from parity.stages.extremes import ALWAYS_TRIED, judge_range
 from parity.stages.forms import DIVERGENCES, STAGE_OF_TERM, Form, Group
 from parity.stages.terms import Fit, Series
 from parity.stages.trials import POSTERIORS, Loss, Sizes
@@ -17,7 +16,6 @@ from parity.stages.unknown_terms import judge_unknown
 from parity.stages.weighting import Weighting
 
 FAINT = 0.1  # of a weight: a measurement that is less sure than this says nothing
-FIXED_BATCH_SIZES = range(8, 1025)
 
 
 @dataclass
@@ -76,18 +74,6 @@ class LossJudge:
             if term in ("kl", "reconstruction") and found and found.weight
         }
 
-    def fixed_batch_size(self) -> int | None:
-        """The number by which sums over the batch are divided, in place of its rows."""
-        declaration = self.checklist.declaration
-        columns = {self.sizes.columns(term) for term in ("kl", "reconstruction")}
-        for term, found in sorted(self.elbo().items(), reverse=True)[:1]:
-            divisor = declaration.weight(term) / found.weight
-            whole = math.isclose(divisor, round(divisor), rel_tol=4 * self.checklist.tolerance)
-            summed = found.reduction == "sum" != declaration.of("reduction", term)
-            if whole and summed and round(divisor) in set(FIXED_BATCH_SIZES) - columns:
-                return round(divisor)
-        return None
-
     def readings(self) -> dict[str, Form]:
         """How the divergences read the encoder's output, if that is known."""
         fit = self.fits.get(DIVERGENCES)
@@ -104,9 +90,7 @@ class LossJudge:
         fit, checklist, series = self.fits[group], self.checklist, self.series[group]
         if fit is None:
             stages = [STAGE_OF_TERM[term] for term in self.expected_terms(group)]
-            judge_unknown(
-                checklist, stages, self.repeatable, series[0], self.forms(group)[0], self.sizes
-            )
+            judge_unknown(checklist, stages, self.repeatable, series[0], self.forms(group)[0])
             return
         effective = fit.scaled(*reach)
         weightings = self.weightings(group, effective)
@@ -130,15 +114,16 @@ class LossJudge:
             checklist.described(stage, "Its gradient has the term's form, but its value has not.")
         elif present and not fit.detached:
             checklist.measured(fit.error, sum(len(each.trials) for each in series))
-            nameable = forms.reads_log_variance(fit.form) if group is DIVERGENCES else not fit.form
-            judge_range(checklist, stage, self.observations(group, fit), fit.error, nameable)
+            judge_range(checklist, stage, self.errors(group, fit), fit.error)
 
     def judge_weight(
         self, term: str, found: Weighting | None, measured: dict[int, terms.Weight]
     ) -> None:
         checklist, stage = self.checklist, STAGE_OF_TERM[term]
         expected = checklist.declaration.weight(term)
-        if found is None:
+        if checklist.drifting and (found is None or found.weight != expected):
+            checklist.not_seen(stage, "a schedule moves the loss")
+        elif found is None:
             seen = " and ".join(f"{w.value:.6g} for {rows} rows" for rows, w in measured.items())
             checklist.described(stage, f"It has the right form, but its weight is {seen}.")
         elif found.weight and any(w.uncertainty > FAINT * abs(w.value) for w in measured.values()):
@@ -156,7 +141,7 @@ class LossJudge:
             alone = sure and summed.get(term, False) and not all(summed.values())
             checklist.named(stage, *weighting.causes(term, found, checklist.declaration, alone))
 
-    def observations(self, group: Group, fit: Fit) -> Iterator[Observation]:
+    def errors(self, group: Group, fit: Fit) -> Iterator[tuple[str, float]]:
         series, sizes, network = self.series[group][0], self.sizes, group.network
         baseline, weights = series.trials[0], self.weights(group, fit, series.rows)
         extremes = POSTERIORS if group is DIVERGENCES else sizes.logit_extremes(network)
@@ -167,10 +152,9 @@ class LossJudge:
             else:
                 outputs = sizes.logits(extreme, network)
             trials = [baseline, *(self.loss(baseline.given | {network: a}) for a in outputs)]
-            observe = partial(replace(series, trials=trials).observation, extreme, fit.form)
-            read, unrounded = map(observe, weights)
-            nearer = unrounded.error(()) <= min(read.error(()), self.checklist.tolerance)
-            yield unrounded if nearer else read
+            far = replace(series, trials=trials)
+            read, unrounded = (far.error(fit.form, each) for each in weights)
+            yield extreme, min(read, unrounded) if unrounded <= self.checklist.tolerance else read
 
     def judge_sum(self, stage: str) -> None:
         """What is left of the loss when its terms are taken away."""

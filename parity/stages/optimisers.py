@@ -8,21 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from parity.cases.files import Case
-from parity.checking.checker import check
-from parity.checking.declared_case import answered
 from parity.checking.findings import Cause, cause
-from parity.checking.report import Report
+from parity.mistakes.adam import TorchAdam
 from parity.mistakes.constants import LearningRate
-from parity.reference.operations import Array, Tensors
+from parity.reference.model import Reference
 from parity.stages import forms
 from parity.stages.checklist import Checklist, relative_error
 from parity.stages.record import Replay, Step, Update, network_of, player_of
 
 STAGES = {"main": "main update", "adversary": "adversary's update"}
-ADAMS = "chainer_adam", "torch_adam"
+ADAMS: dict[str, type[Reference]] = {"chainer_adam": Reference, "torch_adam": TorchAdam}
 ADAMS_OPTIONS = "betas", "eps", "weight_decay", "amsgrad"
-ELEMENTS = 8  # of each parameter, from each end and from across its range of gradients
 REBUILT = Cause(
     "optimiser-rebuilt",
     "The optimiser is made anew at each step, so it forgets its moments.",
@@ -31,34 +27,24 @@ REBUILT = Cause(
 )
 
 
-def chosen_elements(gradient: Array) -> Array:
-    """Adams differ where the gradient is as small as their epsilon."""
-    order = np.argsort(np.where(gradient == 0, np.inf, np.abs(gradient)).ravel())
-    across = order[:: max(len(order) // ELEMENTS, 1)]
-    return np.unique([*order[:ELEMENTS], *across, *order[-ELEMENTS:]])
-
-
-def against_adam(updates: list[Update], names: list[str], dtype: str, adam: str) -> Report:
-    """As a case of the kind `adam`, whose gradients are the port's."""
-    elements = {name: chosen_elements(updates[0].gradients[name]) for name in names}
-
-    def sampled(tensors: Tensors, prefix: str = "") -> Array:
-        return np.hstack([tensors[prefix + name].ravel()[elements[name]] for name in names])
-
-    weights = sampled(updates[0].before)
-    inputs, answer = {"weight/sample": weights}, {}
-    for number, update in enumerate(updates, start=1):
-        inputs[f"step{number}/grad/sample"] = sampled(update.gradients)
-        weights = weights + sampled(update.after) - sampled(update.before)
-        answer[f"step{number}/weight/sample"] = weights
-        for key in "mv":
+def adam_error(updates: list[Update], names: list[str], adam: str) -> float:
+    """Of the weights, and of the moments if they can be read, against that Adam's."""
+    reference, errors = ADAMS[adam]({}, {}), []
+    got = {name: updates[0].before[name] for name in names}
+    states = {name: (0 * weight, 0 * weight, weight) for name, weight in got.items()}
+    for t, update in enumerate(updates, start=1):
+        for name, (m, v, weight) in states.items():
+            rate = float(update.options[name].get("lr", forms.PAPER.learning_rate))
+            m, v, weight = reference.adam(weight, update.gradients[name], m, v, t, rate)
+            states[name] = (m, v, weight)
+            got[name] = got[name] + (update.after[name] - update.before[name])
+            errors.append(relative_error(got[name], weight))
+        for place, key in enumerate("mv"):
             if all(f"{key}/{name}" in update.moments for name in names):
-                answer[f"step{number}/{key}/sample"] = sampled(update.moments, f"{key}/")
-    rate = float(updates[0].options[names[0]].get("lr", forms.PAPER.learning_rate))
-    settings = {"kind": "adam", "learning_rate": rate, "adam_t": 0, "steps": len(updates)}
-    inputs = {name: a.astype(dtype) for name, a in inputs.items()}
-    case = answered(Case("optimiser", "", settings | {"dtype": dtype}, inputs))
-    return check(case, answer, **({"optimiser": adam} if adam != ADAMS[0] else {}))
+                own = np.concatenate([update.moments[f"{key}/{name}"] for name in names], None)
+                expected = np.concatenate([states[name][place] for name in names], None)
+                errors.append(relative_error(own, expected))
+    return max(errors)
 
 
 class OptimiserJudge:
@@ -134,8 +120,7 @@ class OptimiserJudge:
         own_name = type(updates[0].optimiser).__name__
         if declared in ADAMS and (stock in (None, "Adam", "AdamW") or not matching):
             if steady:
-                report = against_adam(updates, names, checklist.dtype, declared)
-                self.judge_adam(report, matching, updates[0].optimiser.defaults, names)
+                self.judge_adam(updates, names, matching)
         elif matching and declared.lower() in (matching.lower(), own_name.lower()):
             checklist.measured(error, len(updates) * len(names))
             checklist.right(stage, f"as torch.optim.{stock}")
@@ -145,10 +130,7 @@ class OptimiserJudge:
             accepted = self.declaring("optimiser", stock, names)
             checklist.named(stage, Cause(matching.lower(), diagnosis, cure, declaration=accepted))
         elif stock:
-            text = (
-                f"Its updates are off those of torch.optim.{stock} by {error:.0e} of their scale."
-            )
-            checklist.described(stage, text)
+            checklist.differs(stage, f"Against torch.optim.{stock}, its update", error)
         else:
             checklist.not_seen(stage, f"{own_name} is not one of torch.optim")
 
@@ -160,25 +142,20 @@ class OptimiserJudge:
         pairs = zip(updates, replayed[1], strict=True)
         return replayed[0], max(relative_error(u.after[n], w[n]) for u, w in pairs for n in names)
 
-    def judge_adam(
-        self, report: Report, stock: str | None, options: dict[str, Any], names: list[str]
-    ) -> None:
-        checklist, findings = self.checklist, report.findings
-        checklist.right(self.stage)
-        if not findings:
-            checklist.measured(report.worst * checklist.tolerance, report.compared)
-        only_torchs = [[c.name for c in finding.causes] for finding in findings] == [["torch-adam"]]
-        name = "torch_adam" if only_torchs else stock
-        accepted = self.declaring("optimiser", name, names) if name else {}
-        if stock and any(len(finding.causes) != 1 for finding in findings):
+    def judge_adam(self, updates: list[Update], names: list[str], stock: str | None) -> None:
+        checklist, stage, declared = self.checklist, self.stage, self.meant("optimiser", names[0])
+        if (error := adam_error(updates, names, declared)) <= checklist.tolerance:
+            checklist.right(stage)
+            checklist.measured(error, len(updates) * len(names))
+        elif adam_error(updates, names, "torch_adam") <= checklist.tolerance:
+            accepted = self.declaring("optimiser", "torch_adam", names)
+            checklist.named(stage, replace(cause(TorchAdam), declaration=accepted))
+        elif stock:
+            options = updates[0].options[names[0]]
             shown = (f"{key}={options[key]}" for key in ADAMS_OPTIONS if options.get(key))
-            diagnosis = f"The optimiser is {stock}, with {', '.join(shown)}."
+            diagnosis = f"The optimiser is {stock}, with {', '.join(shown)} in its first update."
             cure = "Use Chainer's Adam, with betas of 0.9 and 0.999, eps of 1e-8 and no decay."
-            checklist.named(self.stage, Cause("adam-options", diagnosis, cure, False, accepted))
-            return
-        for finding in findings:
-            if len(finding.causes) == 1:
-                checklist.named(self.stage, replace(finding.causes[0], declaration=accepted))
-            else:
-                hint = finding.hint or "It is compared with Adam. If it is not, declare optimiser."
-                checklist.add(replace(finding, stage=self.stage, settle=[], hint=hint))
+            accepted = self.declaring("optimiser", stock, names)
+            checklist.named(stage, Cause("adam-options", diagnosis, cure, False, accepted))
+        else:
+            checklist.differs(stage, "Its update", error, "If it is no Adam, declare optimiser.")

@@ -42,6 +42,13 @@ def of_the_decoder(step: Step, likelihood: Form) -> Iterator[Cause]:
                 yield one_sided("logits", operation, what, effect)
 
 
+def of_the_classifiers(step: Step) -> Iterator[Cause]:
+    for call in step.calls:
+        if call.network in ("adversary", "predictor") and call.positive_by[0] not in ("", "exp"):
+            what = f"Each of the {call.network}'s logits"
+            yield one_sided("logits", call.positive_by[0], what, "it is never negative")
+
+
 def judge_ranges(
     checklist: Checklist, step: Step, readings: Collection[Form], likelihood: Form | None
 ) -> None:
@@ -50,5 +57,6 @@ def judge_ranges(
         return
     if len({(setting_of(form, "sigma"), HalvesSwapped in form) for form in readings}) == 1:
         checklist.named(STAGE, *of_the_encoder(step, next(iter(readings))))
+    checklist.named(STAGE, *of_the_classifiers(step))
     if likelihood is not None:
         checklist.named(STAGE, *of_the_decoder(step, likelihood))

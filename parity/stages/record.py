@@ -8,8 +8,9 @@ from typing import Any, Literal, Protocol
 from parity.reference.operations import Array, Tensors
 from parity.stages.trials import Sizes
 
-# Each draw gets numbers of its own, the same numbers, zeros, or those of the port's generator.
-Noise = Literal["distinct", "same", "zero", "own"]
+# Each draw gets numbers of its own, the same numbers, zeros, numbers from far out in the tails,
+# or those of the port's generator.
+Noise = Literal["distinct", "same", "zero", "wide", "own"]
 
 
 @dataclass(eq=False)
@@ -82,6 +83,7 @@ class Step:
     draws: list[Draw] = field(default_factory=list)
     backwards: list[Backward] = field(default_factory=list)
     updates: list[Update] = field(default_factory=list)
+    strangers: int = 0  # weights that a loss reaches, and that are in no module and no optimiser
 
     def adversary_alone(self) -> list[Backward]:
         others = "decoder", "predictor"
@@ -134,9 +136,19 @@ class Port(Protocol):
     sizes: Sizes
     interleaved: bool  # whether the k samples of a row are neighbours
 
-    def run(self, given: Tensors, noise: Noise = "distinct", detailed: bool = False) -> Step:
-        """One step that changes no weight. `given` has the batch and, under the name of any
-        network, what to use for its output. Only if `detailed` are the weights' gradients kept."""
+    def run(
+        self,
+        given: Tensors,
+        noise: Noise = "distinct",
+        detailed: bool = False,
+        normalised: bool = True,
+    ) -> Step:
+        """A first step that changes no weight. `given` has the batch and, under the name of any
+        network, what to use for its output. Only if `detailed` are the weights' gradients kept.
+        Unless `normalised`, batch normalisation passes its input on."""
+
+    def repeat(self, given: Tensors) -> dict[int, Step]:
+        """As `run`, by the step's number, while counters and schedules run on."""
 
     def run_with_moved(self, parameters: Collection[str], given: Tensors) -> Step:
         """As `run`, with other values in those parameters."""
@@ -150,6 +162,3 @@ Replay = Callable[[list[Update], list[str]], tuple[str, list[Tensors]] | None]
 
 class StepFailed(Exception):
     """The port's own code raised the exception that is the cause of this one."""
-
-    def __init__(self, step: Step) -> None:
-        self.step = step

@@ -12,8 +12,8 @@ from parity.mistakes import choices
 from parity.mistakes.posterior import HalvesSwapped, MeanAndDeviationSwapped, VarianceAsDeviation
 from parity.reference.operations import Array
 from parity.stages import forms
-from parity.stages.checklist import SLIGHT, Checklist, relative_error, shortest
-from parity.stages.extremes import Observation, judge_range
+from parity.stages.checklist import SLIGHT, Checklist, relative_error, relative_residual, shortest
+from parity.stages.extremes import judge_range
 from parity.stages.forms import Form
 from parity.stages.trials import LOG_VARIANCES, Sizes
 
@@ -43,17 +43,13 @@ class Sampler(NamedTuple):
     noise: int
     scale: float = 1
 
-    def predict(self, sample: Sample, added: Form = ()) -> Array:
-        model = forms.reference((*self.form, *added), {})
+    def predict(self, sample: Sample) -> Array:
+        model = forms.reference(self.form, {})
         mean, ln_var, _ = model.split(sample.posterior)
         return model.sample(mean, ln_var, self.scale * sample.noises[self.noise])[0]
 
     def error(self, sample: Sample) -> float:
-        return relative_error(sample.codes[self.codes], self.predict(sample))
-
-    def observation(self, extreme: str, sample: Sample) -> Observation:
-        got = [sample.codes[self.codes]]
-        return Observation(extreme, got, lambda guards: [self.predict(sample, guards)], [0])
+        return relative_residual(sample.codes[self.codes], self.predict(sample))
 
 
 def samplers(sample: Sample, declared: str) -> Iterator[Sampler]:
@@ -96,19 +92,18 @@ def judge_sampling(
         elif not sample.plain:
             checklist.not_seen(STAGE, "the decoder's input is not z: name its first module too")
         else:
-            expected = Sampler((choices.sigma(checklist.declaration.sigma),), 0, 0).predict(sample)
-            nearest = min(sample.codes, key=lambda z: relative_error(z, expected))
-            hint = "This is the decoder's input, which should be mean + deviation * noise."
-            checklist.unnamed(STAGE, "z", nearest, expected, hint)
+            checklist.described(STAGE, "The decoder's input is not mean + deviation * noise.")
         return None
-    causes = [cause(MeanAndDeviationSwapped)] * (MeanAndDeviationSwapped in sampler.form)
-    causes += [noise_scaled(shortest(sampler.scale, SLIGHT**2))] * (sampler.scale != 1)
-    checklist.named(STAGE, *causes)
+    checklist.right(STAGE)
+    if MeanAndDeviationSwapped in sampler.form:
+        checklist.named(STAGE, cause(MeanAndDeviationSwapped))
+    if sampler.scale != 1:
+        checklist.named(STAGE, noise_scaled(shortest(sampler.scale, SLIGHT**2)))
     checklist.measured(error := sampler.error(sample))
     tried = LOG_VARIANCES if checklist.declaration.extremes else ["ordinary"]
     samples = ((name, draw(next(sizes.posteriors(name, sampler.form)))) for name in tried)
-    observations = (sampler.observation(name, sample) for name, sample in samples)
-    judge_range(checklist, STAGE, observations, error, forms.reads_log_variance(sampler.form))
+    errors = ((name, sampler.error(sample)) for name, sample in samples)
+    judge_range(checklist, STAGE, errors, error)
     return sampler
 
 

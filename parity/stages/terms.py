@@ -12,8 +12,7 @@ import numpy as np
 
 from parity.checking.tolerances import RELATIVE, magnitude
 from parity.reference.operations import Array
-from parity.stages.checklist import SLIGHT
-from parity.stages.extremes import Observation
+from parity.stages.checklist import SLIGHT, relative_residual
 from parity.stages.forms import Form, Group
 from parity.stages.trials import SPREADS, Loss, Sizes, Trial
 
@@ -56,28 +55,20 @@ class Series:
         largest = max(abs(trial.value) for trial in self.trials)
         return ROUNDINGS_OF_THE_SUM * np.finfo(self.dtype).eps / RELATIVE[self.dtype] * largest
 
-    def observation(self, extreme: str, form: Form, weights: Sequence[float]) -> Observation:
-        """Of the trials after the first, which is at ordinary values."""
-        present, gradients = np.flatnonzero(weights), self.gradients()
-
-        def predict(guards: Form) -> list[Array]:
-            # Where a guard's constant is lost to rounding, it must be lost here too.
-            dtype = self.dtype if guards else float
-            given = ({name: a.astype(dtype) for name, a in t.given.items()} for t in self.trials)
-            series = replace(self, trials=[Trial(each, 0, {}) for each in given])
-            values, slopes = (
-                a[..., present] @ np.take(weights, present)
-                for a in series.predictions((*form, *guards))
-            )
-            return [*(values[1:] - values[0]), *([] if gradients is None else slopes[1:])]
-
-        first = replace(self, trials=self.trials[:1])
-        usual = first.rounding() + abs(float(first.predictions(form)[0][0] @ weights))
-        got, least_scales = list(self.changes()), [usual] * len(self.changes())
-        if gradients is not None:
-            got += list(gradients[1:])
-            least_scales += [magnitude(gradients[0])] * len(gradients[1:])
-        return Observation(extreme, got, predict, least_scales)
+    def error(self, form: Form, weights: Sequence[float]) -> float:
+        """Of the trials after the first, which is at ordinary values and gives the least scales."""
+        present = np.flatnonzero(weights)
+        values, slopes = (
+            a[..., present] @ np.take(weights, present) for a in self.predictions(form)
+        )
+        usual = replace(self, trials=self.trials[:1]).rounding() + abs(values[0])
+        parts = [
+            (*pair, usual) for pair in zip(self.changes(), values[1:] - values[0], strict=True)
+        ]
+        if (gradients := self.gradients()) is not None:
+            pairs = zip(gradients[1:], slopes[1:], strict=True)
+            parts += [(*pair, magnitude(gradients[0])) for pair in pairs]
+        return max(relative_residual(*part) for part in parts)
 
 
 def vary(loss: Loss, group: Group, baseline: Trial, sizes: Sizes) -> Series:

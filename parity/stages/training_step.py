@@ -19,10 +19,12 @@ from parity.stages.frozen import judge_frozen
 from parity.stages.gradients import judge_gradients
 from parity.stages.inputs import InputJudge
 from parity.stages.losses import LossJudge
+from parity.stages.networks import judge_networks
 from parity.stages.optimisers import OptimiserJudge
 from parity.stages.ranges import judge_ranges
 from parity.stages.record import Port, Replay, Step, StepFailed
 from parity.stages.sampling import judge_readings
+from parity.stages.steadiness import judge_steadiness
 from parity.stages.trials import Trial
 
 STEPS, SUM = 3, "sum of the terms"
@@ -73,27 +75,28 @@ class StepJudge:
         if group.network not in sizes.outputs or group is forms.DIVERGENCES:
             return group.network in sizes.outputs
         rows = sum(len(call.outputs[0]) for call in self.first.calls_of(group.network, turn))
+        per_pixel = sizes.outputs[group.network] / sizes.pixels
         if rows not in (0, sizes.k * sizes.batch_sizes[0]):
             self.checklist.not_seen(stage, f"the {group.network} does not run once on each code")
-        elif group is forms.RECONSTRUCTION and sizes.outputs["decoder"] / sizes.pixels not in (
-            1,
-            2,
-        ):
+        elif group is forms.RECONSTRUCTION and per_pixel not in (1, 2):
             self.checklist.not_seen(stage, "the decoder's output has not the size of x")
         else:
             return True
         return False
 
-    def measure_main_loss(self) -> LossJudge:
-        for rows in self.port.sizes.batch_sizes:  # only at extreme values is a failure a finding
-            self.port.run(self.port.sizes.baseline(rows))
-        judge = LossJudge(self.checklist, partial(self.loss, "main"), self.port.sizes)
-        judge.measure([group for group in forms.MAIN_LOSS if self.visible(group, "main")])
-        return judge
-
-    def find_row_order(self) -> None:
-        if self.port.sizes.k > 1:
+    def judge(self, replay: Replay, parameters: Collection[str]) -> None:
+        port, sizes = self.port, self.port.sizes
+        if sizes.k > 1:
             self.codes.find_row_order()
+        later = port.repeat(sizes.baseline(sizes.batch_sizes[0]))
+        judge_steadiness(self.checklist, later)
+        steps = port.train([self.codes.given(f"step {number}") for number in range(STEPS)])
+        self.judge_codes(steps)
+        self.judge_main_loss()
+        self.judge_adversary()
+        still = turns.judge_players(self.checklist, [*steps, *later.values()], parameters)
+        judge_frozen(self.checklist, port, self.codes.given(), still)
+        self.judge_learning(steps, replay)
 
     def judge_codes(self, steps: list[Step]) -> None:
         checklist, k = self.checklist, self.port.sizes.k
@@ -102,28 +105,29 @@ class StepJudge:
         self.codes.judge_new_noise(steps)
         ordered = k == 1 or self.codes.sampler is not None
         InputJudge(checklist, self.port, self.codes.given(), ordered).judge()
+        judge_networks(checklist, self.port, self.first, self.codes.given())
         if k != checklist.declaration.k:
-            diagnosis, cure = (
-                f"It draws k = {k} samples for each row.",
-                f"Take {checklist.declaration.k}.",
-            )
+            diagnosis = f"It draws k = {k} samples for each row."
+            cure = f"Take {checklist.declaration.k}."
             checklist.named("sampling", Cause("samples", diagnosis, cure, declaration={"k": k}))
 
-    def judge_main_loss(self, judge: LossJudge) -> None:
+    def judge_main_loss(self) -> None:
         checklist, sampler = self.checklist, self.codes.sampler
-        flowing = Checklist(checklist.declaration, checklist.dtype)
-        reach = flow.judge_flow(flowing, self.port, self.codes.given())
+        for rows in self.port.sizes.batch_sizes:  # only at extreme values is a failure a finding
+            self.port.run(self.port.sizes.baseline(rows))
+        judge = LossJudge(checklist, partial(self.loss, "main"), self.port.sizes)
+        judge.measure([group for group in forms.MAIN_LOSS if self.visible(group, "main")])
+        reach = flow.judge_flow(checklist, self.port, self.codes.given())
         fit = judge.fits.get(forms.CENSORING)
         added = fit and min(weights[0].value for weights in fit.weights.values()) > 0
         if self.first.one_loss and added and reach[0] > 0:
-            flowing.named(flow.STAGE, cause(GradientNotReversed))
+            checklist.named(flow.STAGE, cause(GradientNotReversed))
             reach = -reach[0], reach[1]
         for group in judge.fits:
             judge.judge(group, reach if group is forms.CENSORING else (1, 0))
         readings = ({"sampling": sampler.form} if sampler else {}) | judge.readings()
         judge_readings(checklist, readings)
         self.judge_sum(judge)
-        checklist.extend(flowing)
         fit = judge.fits.get(forms.RECONSTRUCTION)
         judge_ranges(checklist, self.first, readings.values(), fit.form if fit else None)
 
@@ -155,30 +159,25 @@ class StepJudge:
         elif self.visible(forms.ADVERSARY, "adversary"):
             judge = LossJudge(self.checklist, partial(self.loss, "adversary"), self.port.sizes)
             judge.measure([forms.ADVERSARY])
-            found = (fit := judge.fits[forms.ADVERSARY]) and judge.weightings(forms.ADVERSARY, fit)
-            if (
-                self.first.one_loss
-                and found
-                and found["adversary"]
-                and found["adversary"].weight < 0
-            ):
+            fit = judge.fits[forms.ADVERSARY]
+            found = fit and judge.weightings(forms.ADVERSARY, fit)["adversary"]
+            if self.first.one_loss and found and found.weight < 0:
                 self.checklist.named("adversary's loss", NO_TURN_OF_ITS_OWN)
                 return
             judge.judge(forms.ADVERSARY)
             if not self.first.one_loss and judge.fits[forms.ADVERSARY]:
-                judge.judge_sum("adversary's loss")
+                self.judge_adversarys_sum(judge)
 
-    def judge_learning(
-        self,
-        steps: list[Step],
-        replay: Replay,
-        parameters: Collection[str],
-        mapped: Collection[str],
-    ) -> None:
+    def judge_adversarys_sum(self, judge: LossJudge) -> None:
+        reached = self.first.losses_of("adversary")[0].at_outputs.items()
+        if others := {call.network for call, slope in reached if slope.any()} - {"adversary"}:
+            text = f"It has a further term, on the output of the {min(others)}."
+            self.checklist.described("adversary's loss", text)
+        else:
+            judge.judge_sum("adversary's loss")
+
+    def judge_learning(self, steps: list[Step], replay: Replay) -> None:
         checklist, two_turns = self.checklist, "adversary" in self.port.sizes.outputs
-        required = () if checklist.declaration.frozen else mapped
-        still = turns.judge_players(checklist, steps, parameters, required)
-        judge_frozen(checklist, self.port, self.codes.given(), still)
         if two_turns:
             turns.judge_order(checklist, steps)
         far = self.with_huge_gradients()
@@ -195,6 +194,3 @@ class StepJudge:
             with suppress(StepFailed):
                 return [self.port.run(self.codes.given() | {"encoder": posterior}, detailed=True)]
         return []
-
-    def training(self) -> list[Step]:
-        return self.port.train([self.codes.given(f"step {number}") for number in range(STEPS)])

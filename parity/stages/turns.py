@@ -24,13 +24,11 @@ def listed(names: Collection[str], everything: Collection[str]) -> str:
     return ", ".join(abridged(parts))
 
 
-def judge_players(
-    checklist: Checklist, steps: list[Step], parameters: Collection[str], required: Collection[str]
-) -> set[str]:
-    """Gives the parameters that get no gradient and are not `required` to: frozen, or unused."""
+def judge_players(checklist: Checklist, steps: list[Step], parameters: Collection[str]) -> set[str]:
+    """Gives the parameters that get no gradient: frozen, or unused."""
     checklist.right(PLAYERS)
     moved: dict[str, set[str]] = {"main": set(), "adversary": set()}
-    learning, latest = set(required), Tensors()
+    learning, latest = set[str](), Tensors()
     for step in steps:
         for backward in step.backwards:
             learning |= {name for name, gradient in backward.at_weights.items() if gradient.any()}
@@ -44,6 +42,11 @@ def judge_players(
                 )
                 checklist.described(PLAYERS, text)
             latest |= update.after
+    if count := max(step.strangers for step in steps):
+        diagnosis = f"The loss depends on {count} weights that are not among the model's "
+        diagnosis += "parameters, and are never trained."
+        cure = "Make layers in __init__, not in forward, and keep lists of them in a ModuleList."
+        checklist.named(PLAYERS, Cause("unregistered-weights", diagnosis, cure, inconsistent=True))
     if any(player_of(name) == "adversary" for name in moved["main"]):
         checklist.named(PLAYERS, cause(AdversaryInMainOptimiser))
     if strays := [name for name in moved["adversary"] if player_of(name) == "main"]:

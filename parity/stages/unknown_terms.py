@@ -1,62 +1,68 @@
 """What can be said of a term that has no known form."""
 
-from dataclasses import replace
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from parity.stages import terms
+from parity.checking.tolerances import RELATIVE
+from parity.mistakes.mistake import Mistake
+from parity.mistakes.terms import UniformCensoring
+from parity.reference.operations import Array, Term, row_mean
 from parity.stages.checklist import Checklist, relative_error
-from parity.stages.forms import DIVERGENCES, Form
+from parity.stages.forms import DIVERGENCES, RECONSTRUCTION, Form
 from parity.stages.terms import Series
-from parity.stages.trials import Sizes
-from parity.stages.weighting import Weighting
 
 
-def hint(repeatable: bool, series: Series, form: Form, tolerance: float) -> str | None:
-    observed = series.gradients()
+def kl_part(part: Callable[[Array, Array], tuple[Array, Array]]) -> Form:
+    """Only its gradients, at the mean and at the log-variance."""
+
+    def kl(_: Mistake, mean: Array, ln_var: Array) -> Term:
+        return row_mean(mean, *part(mean, ln_var))
+
+    return (type("Part", (Mistake,), {"kl": kl}),)
+
+
+KL_PARTS = {
+    "the squared mean": kl_part(lambda mean, ln_var: (mean, 0 * ln_var)),
+    "the variance": kl_part(lambda mean, ln_var: (0 * mean, np.exp(ln_var) / 2)),
+    "the log-variance": kl_part(lambda mean, ln_var: (0 * mean, 0 * ln_var - 0.5)),
+}
+LABEL_PARTS: dict[str, Form] = {"labels": (), "uniform": (UniformCensoring,)}
+
+
+def weights_of_parts(series: Series, form: Form, parts: Mapping[str, Form]) -> Array | None:
+    """If the term's gradient is a weighted sum of theirs."""
+    observed = np.ravel(np.asarray(series.gradients()))
+    columns = [series.predictions((*form, *part))[1][..., 0].ravel() for part in parts.values()]
+    if not np.isfinite([observed, *columns]).all():
+        return None
+    weights = np.linalg.lstsq(np.transpose(columns), observed)[0]
+    return (
+        weights if relative_error(observed, weights @ columns) <= RELATIVE[series.dtype] else None
+    )
+
+
+def hint(repeatable: bool, series: Series, form: Form) -> str:
     if not repeatable:
         return "The same outputs give another loss at each call. Hold any schedule still."
-    if observed is None:
-        return None
-    alone = (replace(series, trials=[trial]) for trial in series.trials)
-    if all(terms.solve(each, form, False, True)[1] <= tolerance for each in alone):
-        return "Its gradient has the right form, but its weight depends on the term's size."
-    predicted = series.predictions(form)[1][..., 0]
-    halves = ["the mean", "the second head"] if series.group is DIVERGENCES else []
-    for half, name in enumerate(halves):
-        got, expected = (np.split(a, 2, axis=-1)[half] for a in (observed, predicted))
-        weight = float((got * expected).sum() / (expected**2).sum())
-        if weight and relative_error(got, weight * expected) <= tolerance:
-            other = halves[1 - half]
-            return f"Its gradient in {name} is the KL's times {weight:.6g}, so look at {other}."
-    return None
+    if series.gradients() is None or series.group is RECONSTRUCTION:
+        return ""
+    parts = KL_PARTS if series.group is DIVERGENCES else LABEL_PARTS
+    if (weights := weights_of_parts(series, form, parts)) is None:
+        return ""
+    if parts is LABEL_PARTS:
+        return f"It has label smoothing of {weights[1] / (weights[1] - weights[0]):.4g}."
+    told = (f"{name} {round(weight, 4):g}" for name, weight in zip(parts, weights, strict=True))
+    return f"The KL's parts should have one weight, but have these: {', '.join(told)}."
 
 
 def judge_unknown(
-    checklist: Checklist,
-    stages: list[str],
-    repeatable: bool,
-    series: Series,
-    form: Form,
-    sizes: Sizes,
+    checklist: Checklist, stages: list[str], repeatable: bool, series: Series, form: Form
 ) -> None:
-    """Against the declared `form`. Terms of one network's output cannot be judged apart."""
-    declaration, network = checklist.declaration, series.group.network
-    weights = [
-        Weighting(declaration.of("reduction", term), declaration.weight(term)).factor(
-            term, series.rows, sizes
-        )
-        for term in series.group.terms
-    ]
-    values, gradients = (a @ weights for a in series.predictions(form))
-    observed, advice = series.gradients(), hint(repeatable, series, form, checklist.tolerance)
-    if stages[1:] and not advice:
-        advice = f"It is judged together with the {stages[1]}, and either may be at fault."
-    if observed is None or relative_error(observed, gradients) <= checklist.tolerance:
-        what = f"how the loss changes with the {network}'s output"
-        checklist.unnamed(stages[0], what, series.changes(), values[1:] - values[0], advice)
-    else:
-        what = f"the gradient at the {network}'s output"
-        checklist.unnamed(stages[0], what, observed, gradients, advice)
+    """`form` is the declared one. Terms of one network's output cannot be judged apart."""
+    text = f"No known formula gives how the loss changes with the {series.group.network}'s output."
+    if advice := hint(repeatable, series, form):
+        text += f" Hint: {advice}"
+    checklist.described(stages[0], text)
     for stage in stages[1:]:
         checklist.not_seen(stage, f"judged with the {stages[0]}")

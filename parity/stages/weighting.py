@@ -151,12 +151,3 @@ def constant(remainder: float, rows: int) -> Cause:
         "Compare the terms' constants with the paper's, such as the KL's -1.",
         declaration={"constant": True},
     )
-
-
-def fixed_batch(size: int) -> Cause:
-    return Cause(
-        "fixed-batch-size",
-        f"The port is written for batches of {size}, and is judged on those.",
-        "Take the number of rows from the batch.",
-        declaration={"batch_size": size},
-    )

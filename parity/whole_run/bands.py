@@ -112,4 +112,5 @@ def check_curves(path: Path, lambda_: float) -> Judgement:
     runs = published(lambda_)
     against = f"against {len(runs['elbo'])} seeds at lambda {lambda_:g}"
     checked = f"{', '.join(curves)} in {(epochs <= EPOCHS).sum()} epochs, {against}"
-    return Judgement("curves", checked, list(departures(epochs, curves, runs)))
+    unjudged = "differences that move the curves less than a seed does"
+    return Judgement("curves", checked, list(departures(epochs, curves, runs)), unjudged)

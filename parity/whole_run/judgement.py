@@ -9,6 +9,7 @@ class Judgement:
     subject: str
     checked: str
     faults: list[str]
+    unjudged: str
 
     @property
     def verdict(self) -> Verdict:
@@ -21,4 +22,5 @@ class Judgement:
         return {"verdict": self.verdict, **asdict(self)}
 
     def __str__(self) -> str:
-        return "\n  ".join([f"{self.verdict.upper()} {self.subject}: {self.checked}", *self.faults])
+        heading = f"{self.verdict.upper()} {self.subject}: {self.checked}"
+        return "\n  ".join([heading, *(self.faults or [f"not judged: {self.unjudged}"])])

@@ -170,4 +170,5 @@ def check_loader(
     else:
         epochs = [from_batches(loader), from_batches(loader if second is None else second)]
     checked = f"two epochs, of {len(epochs[0].x):,} and {len(epochs[1].x):,} rows"
-    return Judgement("loader", checked, list(dict.fromkeys(faults(epochs))))
+    unjudged = "later epochs, the test set, and what the step does to a batch"
+    return Judgement("loader", checked, list(dict.fromkeys(faults(epochs))), unjudged)

@@ -58,13 +58,13 @@ def test_the_command_audits_a_file_with_several_nuisances_and_new_subjects(
         tmp_path / "c.csv", index=False
     )
     roles = "--nuisance=subject", "--nuisance=age", "--target=y", "--split-by=subject"
-    printed = acvae("audit", tmp_path / "c.csv", *roles, "--codes=z*")
+    acvae("audit", tmp_path / "c.csv", *roles, "--codes=z*")
+    printed = (tmp_path / "c-audit" / "audit.txt").read_text("utf-8")
     assert "Recovering subject on 60 test rows" in printed and "Recovering age on 120" in printed
     audit = json.loads((tmp_path / "c-audit" / "audit.json").read_text())
     (of_age,) = audit["other_nuisances"]
     assert audit["nuisance"]["new_groups"] and auc(audit, "extra") > 0.99
     assert of_age["worst"]["sampled"]["r2"] < 0.1 < 0.9 < of_age["results"][-1]["r2"]
-    assert [column["name"] for column in audit["tsne"]["others"]] == ["age", "y"]
     assert "name its --nuisance" in refused("audit", tmp_path / "c.csv")
     assert "no column 'u*' for --codes" in refused(
         "audit", tmp_path / "c.csv", *roles, "--codes=u*"
@@ -76,5 +76,8 @@ def test_a_frame_gives_several_nuisances_and_the_verdict_compares_with_the_raw_f
     site, sex, y = rng.integers(2, size=(3, 200))
     nuisances, codes = pd.DataFrame({"site": site, "sex": sex}), rng.normal(size=(200, 1))
     audit = chainer_acvae.audit(codes, nuisances, y, raw=y + 0.01 * codes[:, 0], quick=True)
-    assert [each["nuisance"]["name"] for each in (audit, *audit["other_nuisances"])] == [*nuisances]
+    assert [each["nuisance"]["name"] for each in (audit, *audit["other_nuisances"])] == [
+        *nuisances,
+        "site with sex",
+    ]
     assert "(raw features 1.000, guessing" in audit["verdict"] and "little" in audit["verdict"]

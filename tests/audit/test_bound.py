@@ -5,8 +5,8 @@ import pytest
 from scipy import integrate, stats
 from sklearn.metrics import roc_auc_score
 
-from chainer_acvae.auditing.bound import _mean_auc, _shares, bound, margin, obstacle
-from chainer_acvae.data import Column
+from chainer_acvae.auditing.bound import _aucs, _shares, bound, margin, obstacle, training_bound
+from chainer_acvae.auditing.rows import Pair
 from chainer_acvae.inference.alignment import Quantiles, Shift, Whitening, with_one
 from chainer_acvae.inference.posteriors import Posteriors
 
@@ -26,22 +26,22 @@ def test_two_gaussians_give_their_closed_form():
     assert found.shuffled < 0.54
 
 
-def test_the_best_adversary_is_bayes_rule_and_its_score_the_mean_auc():
+def test_the_best_adversary_is_bayes_rule_and_its_scores_each_groups_auc():
     rng, groups = np.random.default_rng(0), np.arange(9) % 3
     rows = rows_of(40 + rng.standard_normal((9, 2)), groups, rng.uniform(0.3, 2, (9, 2)))
     u = rows.sample(rng)
     densities = stats.norm.pdf(u[:, None], rows.mean, rows.deviation).prod(axis=2)
     expected = densities @ np.eye(3)[groups] / densities.sum(axis=1, keepdims=True)
     np.testing.assert_allclose(_shares(u, rows, (groups,))[0], expected, atol=1e-6)
-    auc = roc_auc_score(groups, expected, multi_class="ovr")
-    assert _mean_auc(expected, groups) == pytest.approx(auc)
+    aucs = roc_auc_score(groups, expected, multi_class="ovr", average=None)
+    assert _aucs(expected, groups) == pytest.approx(aucs)
 
 
 def test_the_least_noise_is_judged_against_the_widest_axis():
-    groups, column = np.arange(4) % 2, Column("s", "categorical", ("0", "1"))
+    groups = np.arange(4) % 2
     for least, refused in (0.009, True), (0.011, False):
         rows = rows_of(np.outer(groups, [1_000, 1]), groups, np.array([1, least]))
-        assert bool(obstacle(rows, column, groups)) == refused
+        assert bool(obstacle(rows, groups)) == refused
 
 
 @pytest.mark.parametrize("by_map", [False, True])
@@ -73,12 +73,13 @@ def test_a_map_that_stretches_unevenly_counts_by_its_slope():
     assert found.estimate == pytest.approx(expected, abs=0.01)
 
 
-def test_three_groups_give_the_mean_auc_of_each_against_the_rest():
-    """Only the third differs. Each other one is told from half of its rest, and ties with half."""
+def test_three_groups_give_the_auc_of_the_most_exposed():
     groups = np.arange(600) % 3
     apart = stats.norm.cdf(1.5 / 2**0.5)
     found = bound(rows_of(1.5 * (groups == 2), groups), groups, None, 0)
-    assert found.estimate == pytest.approx((apart + 2 * (apart + 0.5) / 2) / 3, abs=0.01)
+    assert found.estimate == pytest.approx(apart, abs=0.01)
+    spread = (1 / 200 + 1 / 400) * (1 + 1 / 30)
+    assert found.auc - found.estimate == pytest.approx(np.sqrt(np.log(20) / 2 * spread))
 
 
 def test_the_best_adversary_need_not_be_linear():
@@ -98,7 +99,7 @@ def test_it_covers_the_populations_auc(rows_each):
     for seed in range(100):
         means = rng.normal(np.arange(subjects) % 2)
         rows = rows_of(means[whose], whose % 2)
-        found.append(bound(rows, whose % 2, whose, seed, draws=400))
+        found.append(bound(rows, whose % 2, Pair(whose + subjects, whose), seed, draws=400))
     estimates, bounds, _ = np.transpose(found)
     assert estimates.mean() >= truth and (bounds >= truth).mean() >= 0.95
     assert (estimates < truth).mean() > 0.2  # so the margin is needed
@@ -106,6 +107,7 @@ def test_it_covers_the_populations_auc(rows_each):
 
 def test_the_margin_counts_subjects():
     groups, whose = np.arange(1_000) // 500, np.arange(1_000) // 50
+    whose = Pair(whose + 20, whose)
     assert margin(groups, whose, 10**9) == pytest.approx(np.sqrt(np.log(20) / 2 * (2 / 10)))
     # With both groups in each of twenty subjects, a twentieth of the pairs are within one.
     expected = np.sqrt(np.log(20) / 2 * 20 * (2 / 20) ** 2) + 1 / 20
@@ -118,11 +120,33 @@ def test_wide_codes_get_a_bound_that_says_nothing():
     assert found.auc == 1 and found.shuffled > 0.99
 
 
+def test_it_covers_a_population_whose_few_large_subjects_leak():
+    """One subject in 50 has 100 rows, and is in plain sight. That is two thirds of all rows."""
+    rng, large = np.random.default_rng(0), 2 / (2 + 0.98)
+    truth, bounds = 1 - (1 - large) ** 2 / 2, []
+    for seed in range(40):
+        sizes = np.where(rng.random(300) < 0.02, 100, 1)
+        whose = Pair(
+            np.repeat(np.arange(60, 300), sizes[60:]), np.repeat(np.arange(60), sizes[:60])
+        )
+        groups = whose.test % 2
+        rows = rows_of((sizes[whose.test] > 1) * (20 * groups - 10), groups)
+        bounds.append(bound(rows, groups, whose, seed, draws=400).auc)
+    assert np.mean(np.array(bounds) >= truth) >= 0.95
+
+
+def test_the_training_rows_bound_has_the_margin_of_their_noise_alone():
+    groups = (np.arange(600) < 200).astype(int)
+    found = training_bound(rows_of(groups, groups), groups, 0)
+    assert found.estimate == pytest.approx(stats.norm.cdf(0.5**0.5), abs=0.01)
+    spread = (1 / 200 + 1 / 400) / 30
+    assert found.auc - found.estimate == pytest.approx(np.sqrt(np.log(20) / 2 * spread))
+
+
 def test_what_has_no_bound_says_why():
-    groups, site = np.arange(300) % 2, Column("site", "categorical", ("a", "b"))
+    groups = np.arange(300) % 2
     rows = rows_of(groups, groups)
-    assert obstacle(rows, site, groups) is None
-    assert "continuous" in obstacle(rows, Column("age", "gaussian"), groups)
-    assert "unknown" in obstacle(None, site, groups)
-    assert "too little noise" in obstacle(rows_of(groups, groups, 1e-9), site, groups)
-    assert "more than 100" in obstacle(rows, site, np.arange(300))
+    assert obstacle(rows, groups) is None
+    assert "unknown" in obstacle(None, groups)
+    assert "too little noise" in obstacle(rows_of(groups, groups, 1e-9), groups)
+    assert "more than 100" in obstacle(rows, np.arange(300))

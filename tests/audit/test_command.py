@@ -14,8 +14,9 @@ from chainer_acvae.auditing import model as run
 from chainer_acvae.auditing.bound import bound
 from chainer_acvae.auditing.rows import Pair
 from chainer_acvae.core import storage
-from chainer_acvae.experiments.auditing import FILES, audit_run
+from chainer_acvae.data import Column
 from chainer_acvae.figures import leakage, save
+from chainer_acvae.folders.auditing import FILES, audit_run
 from chainer_acvae.inference.model import Model
 from chainer_acvae.methods import METHODS
 from chainer_acvae.nn.layout import Layout
@@ -61,15 +62,17 @@ def test_the_command_prints_a_table_and_writes_its_files(vib, acvae, monkeypatch
     audit = storage.read_json(vib / "audit.json")
     json.dumps(audit, allow_nan=False)
     assert noises[120] != noises[30]
-    assert printed.endswith(audit["verdict"] + "\n") and "There is no bound" not in printed
+    assert printed.startswith(audit["verdict"]) and printed.count("\n") <= 24
+    printed = (vib / "audit.txt").read_text("utf-8")
+    assert "There is no bound" not in printed and "tsne" not in audit
     assert audit["bound"]["auc"] > audit["bound"]["estimate"]
     for words in ("On sampled codes", "On posterior means", "On raw features", "parity gap"):
         assert words in printed
     kinds = [result["codes"] for result in audit["results"]]
-    assert kinds == ["sampled"] * 12 + ["mean"] * 12 + ["raw"] * 4
+    assert kinds == ["sampled"] * 21 + ["mean"] * 12 + ["raw"] * 4
     metrics = json.loads((vib / "metrics.json").read_text())
     assert audit["weights_sha256"] == metrics["weights_sha256"]
-    assert all((vib / name).read_bytes().startswith(b"\x89PNG") for name in FILES[1:])
+    assert all((vib / name).read_bytes().startswith(b"\x89PNG") for name in FILES[1:3])
 
     model, dataset = open_run(vib)
     s, y = dataset.test.s[:, 0], dataset.test.y[:, 0]
@@ -80,7 +83,6 @@ def test_the_command_prints_a_table_and_writes_its_files(vib, acvae, monkeypatch
         abs(guesses[s == 0].mean() - guesses[s == 1].mean())
     )
     assert audit["majority_share"] == pytest.approx(max(s.mean(), 1 - s.mean()))
-    assert audit["tsne"]["c"] == s.tolist() and np.shape(audit["tsne"]["points"]) == (30, 2)
 
 
 def test_a_seed_gives_one_audit_of_a_bounded_number_of_rows(vib, monkeypatch):
@@ -93,11 +95,12 @@ def test_a_seed_gives_one_audit_of_a_bounded_number_of_rows(vib, monkeypatch):
 
 def test_a_deterministic_encoder_and_a_continuous_nuisance(tmp_path, acvae):
     model = shutil.copy(train(tmp_path, "xie", "age", "b") / "model.h5", tmp_path / "mine.h5")
-    printed = acvae("audit", model)
+    acvae("audit", model, "--quick")
+    printed = (tmp_path / "mine-audit" / "audit.txt").read_text("utf-8")
     audit = storage.read_json(tmp_path / "mine-audit" / "audit.json")
-    assert "On deterministic codes" in printed and "R²" in printed and "AUC" not in printed
+    assert "On deterministic codes" in printed and "R²" in printed and "the bins of age" in printed
     assert audit["bound"] is None and "as the nuisance is continuous" in printed
-    assert list(audit["codes"]) == ["sampled", "raw"] and len(audit["results"]) == 16
+    assert list(audit["codes"]) == ["sampled", "raw"] and len(audit["results"]) == 17
     assert "r2" in audit["predictor"]["results"][0]
 
 
@@ -112,12 +115,13 @@ def test_every_method_can_be_audited(tmp_path, method):
 def test_fresh_rows_are_audited_apart_and_need_no_target(vib, acvae, refused, tmp_path):
     table, fresh = pd.read_csv(vib.parent / "table.csv"), tmp_path / "later.csv"
     table.assign(a=table.a + 0.01).drop(columns="label")[:70].to_csv(fresh, index=False)
-    printed = acvae("audit", vib, "--test-data", fresh, "--quick")
+    acvae("audit", vib, "--test-data", fresh, "--quick")
+    printed = (vib / "audit-later" / "audit.txt").read_text("utf-8")
     audit = storage.read_json(vib / "audit-later" / "audit.json")
     assert "on 70 fresh rows" in printed and "training rows, so" not in printed
     assert audit["rows"] == {"fit": 102, "validation": 18, "test": 70} and audit["kept"] is None
-    assert audit["tsne"]["c"] == (table.group[:70] == "_b").tolist()
-    assert "patient" not in printed and len(audit["results"]) == 26
+    assert audit["test_data"] == "later.csv"
+    assert "patient" not in printed and len(audit["results"]) == 31
 
     printed = acvae("audit", vib, "--test-data", vib.parent / "table.csv", "-o", tmp_path)
     assert "Warning: 80% of the rows" in printed and "keep label with accuracy" in printed
@@ -143,13 +147,9 @@ def test_many_raw_features_give_way_to_their_principal_components(monkeypatch):
 
 
 def test_names_stay_text_and_the_majority_is_red(tmp_path):
-    audit = {
-        "nuisance": {"name": "$x", "continuous": False, "categories": AWKWARD},
-        "codes": {"sampled": "sampled codes"},
-        "tsne": {"codes": "sampled", "points": [[0, 0], [1, 1], [2, 0]], "c": [0, 1, 1]},
-    }
-    axes = Figure().add_subplot()
-    leakage.draw_tsne(axes, audit)
+    axes, points = Figure().add_subplot(), np.array([[0, 0], [1, 1], [2, 0]])
+    column = Column("$x", "categorical", tuple(AWKWARD))
+    leakage.draw_tsne(axes, points, column, np.array([0, 1, 1]), legend=True)
     save(axes.figure, tmp_path / "tsne.png")
     assert [text.get_text() for text in axes.get_legend().get_texts()] == [r"\$\frac{\$", "_b"]
     assert axes.collections[0].get_facecolors()[:, :3].argmax(axis=1).tolist() == [2, 0, 0]
@@ -169,16 +169,22 @@ def test_each_kind_of_code_meets_its_own_adversaries_and_the_test_rows_are_descr
 
     def attack(adversary, rows, kind, *_):
         met.setdefault(kind, (rows.codes[kind], []))[1].append(adversary.adversary)
-        found = {"auc": 0.5, "accuracy": 0.5, "p_value": 1}
+        found = {"auc": 0.5, "auc_interval": [0.4, 0.6], "accuracy": 0.5, "p_value": 1, "leak": 0.5}
         return {"codes": kind, **adversary._asdict(), **found}
 
     monkeypatch.setattr(whole, "attack", attack)
     monkeypatch.setattr(whole, "tsne_points", lambda z, seed: z[:, :2].astype(float))
     model, dataset = open_run(vib)
-    audit, test = run.audit_model(model, dataset, whole.Options(quick=quick)), dataset.test
+    audit, test = (
+        run.audit_model(model, dataset, whole.Options(quick=quick, tsne=True)),
+        dataset.test,
+    )
     usual = ["mlp"] * 8 + ["wide", "trees", "extra"]
+    with_noise = ["clusters", "densities", "densities", "mlp", "extra", "densities"]
     assert {kind: names for kind, (_, names) in met.items()} == {
-        "sampled": usual + ["patient", "held_out"] * (not quick),
+        "sampled": usual
+        + ["patient", "held_out", "patient", "copula", "sequential", "mixture"] * (not quick)
+        + with_noise,
         "mean": usual + ["patient"] * (not quick),
         "raw": ["mlp", "mlp", "trees", "extra"],
     }
@@ -190,11 +196,12 @@ def test_each_kind_of_code_meets_its_own_adversaries_and_the_test_rows_are_descr
     for part, labels in (audit, test.s), (audit["kept"], test.y), (audit["predictor"], test.y):
         assert part["majority_share"] == pytest.approx(max(labels.mean(), 1 - labels.mean()))
     assert audit["held_out"] == "test" and not audit["nuisance"]["new_groups"]
-    assert (
-        audit["bound"] == bound(model.posteriors(test.x, test.s), test.s[:, 0], None, 0)._asdict()
-    )
-    assert audit["floor"]["target"] == "label" and audit["tsne"]["c"] == list(test.s[:, 0])
-    np.testing.assert_allclose(audit["tsne"]["points"], met["sampled"][0].test, atol=1e-3)
+    for_new_rows = bound(model.posteriors(test.x, test.s), test.s[:, 0], None, 0)
+    assert audit["bound"] == for_new_rows._asdict() | {"rows": "new"}
+    (group, c), (label, y) = audit["tsne"]["colours"]
+    assert (group.name, label.name, audit["floor"]["target"]) == ("group", "label", "label")
+    np.testing.assert_array_equal(np.c_[c, y], np.c_[test.s, test.y])
+    np.testing.assert_array_equal(audit["tsne"]["points"]["sampled"], met["sampled"][0].test)
 
 
 def test_the_parity_gap_of_a_continuous_nuisance_is_between_its_quartiles(tmp_path):

@@ -6,8 +6,9 @@ from scipy import stats
 from sklearn.linear_model import Ridge
 
 from chainer_acvae.auditing import quick
-from chainer_acvae.auditing.quick import Judge, Probes, as_auc
+from chainer_acvae.auditing.quick import Judge, Probes
 from chainer_acvae.auditing.rows import Pair
+from chainer_acvae.auditing.scores import as_auc
 from chainer_acvae.data import Column, Dataset, Schema, Split
 
 GROUP, X = Column("s", "categorical", ("0", "1")), (Column("x", "gaussian"),)

@@ -57,9 +57,11 @@ def test_a_linear_leak_is_found_at_its_true_size(made_up):
     z, c = made_up
     z[:, 0] += 2 * c
     found = audit(z, c)
-    *smooth, by_neighbours, patiently, _ = scores(found, "auc", protocol="strict")
+    *smooth, by_neighbours, patiently, by_clusters = scores(
+        found, "auc", protocol="strict", among="all"
+    )
     assert patiently == pytest.approx(stats.norm.cdf(np.sqrt(2)), abs=0.03)
-    assert smooth == pytest.approx([stats.norm.cdf(np.sqrt(2))] * 6, abs=0.03)
+    assert [*smooth, by_clusters] == pytest.approx([stats.norm.cdf(np.sqrt(2))] * 7, abs=0.03)
     assert 0.85 < by_neighbours < max(smooth)  # fully grown trees fit the noise too
     assert found["worst"]["sampled"]["accuracy"] == pytest.approx(stats.norm.cdf(1), abs=0.03)
     assert found["verdict"].startswith("The sampled codes leak")
@@ -70,7 +72,7 @@ def test_xor_escapes_only_the_linear_adversaries(made_up):
     found = audit(z, ((z[:, 0] > 0) ^ (z[:, 1] > 0)).astype(int))
     assert (scores(found, "auc", depth=0) < 0.55).all()
     for depth in (1, 2, 3, None):
-        assert (scores(found, "auc", protocol="strict", depth=depth) > 0.95).all()
+        assert (scores(found, "auc", protocol="strict", depth=depth, among="all") > 0.95).all()
     assert scores(found, "auc", protocol="paper", depth=3) > 0.95
 
 
@@ -111,7 +113,8 @@ def test_the_test_rows_nuisance_changes_nothing_that_is_learnt(hasty):
     z = np.random.default_rng(0).standard_normal((120, 2))
     c = (z[:, 0] > 0).astype(int)
     flipped = audit(z, np.r_[c[:80], 1 - c[80:]], train=80)
-    assert scores(flipped, "auc") == pytest.approx(1 - scores(audit(z, c, train=80), "auc"))
+    expected = 1 - scores(audit(z, c, train=80), "auc", among="all")
+    assert scores(flipped, "auc", among="all") == pytest.approx(expected)
 
 
 def test_categories_that_a_split_lacks(hasty):
@@ -150,6 +153,7 @@ def test_validation_rows_are_stratified_and_leave_every_category():
 def test_a_finding_must_beat_the_luck_of_all_adversaries_together():
     def verdict(adversaries):
         result = {"codes": "sampled", "protocol": "strict", "adversary": "trees", "depth": None}
+        result["r2_interval"] = [0, 1]
         raw = result | {"codes": "raw", "r2": 0.9, "p_value": 0}
         results = [raw, *[result | {"r2": 0.1, "p_value": 0.01}] * adversaries]
         nuisance, codes = {"name": "age", "continuous": True}, {"sampled": "sampled codes"}
@@ -157,4 +161,17 @@ def test_a_finding_must_beat_the_luck_of_all_adversaries_together():
         return judge({"results": results, **about})["verdict"]
 
     assert verdict(4).startswith("The sampled codes leak")
-    assert verdict(6).startswith("No leak of age was found")
+    assert verdict(6).startswith("No leak of the mean of age")
+
+
+@pytest.mark.parametrize(("of_means", "is_quoted"), [(0.234, False), (0.789, True)])
+def test_the_means_are_never_said_to_leak_less_than_sampled_codes(of_means, is_quoted):
+    result = {"protocol": "strict", "adversary": "trees", "depth": None, "p_value": 0}
+    results = [
+        result | {"codes": kind, "r2": r2, "r2_interval": [0, 1]}
+        for kind, r2 in (("sampled", 0.5), ("mean", of_means))
+    ]
+    codes = {"sampled": "sampled codes", "mean": "posterior means"}
+    about = {"nuisance": {"name": "age", "continuous": True}, "majority_share": None}
+    last = judge({"results": results, "codes": codes, **about})["verdict"].splitlines()[-1]
+    assert "posterior means" in last and (str(of_means) in last) == is_quoted

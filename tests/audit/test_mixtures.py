@@ -6,8 +6,10 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from chainer_acvae.auditing import mixtures, patient
-from chainer_acvae.auditing.adversaries import PATIENT, attack
+from chainer_acvae.auditing.adversaries import CLUSTERS, PATIENT, attack
 from chainer_acvae.auditing.rows import Exposure, Labels, Pair
+from chainer_acvae.inference.alignment import Shift, with_one
+from chainer_acvae.inference.posteriors import Posteriors
 
 
 def task_of(z, c, train):
@@ -67,3 +69,32 @@ def test_constant_codes_and_a_group_of_one_row_give_finite_scores():
     c = np.append(2, np.arange(79) % 2)
     rows = Exposure(Pair(c[:60], c[60:]), {"sampled": Pair(np.ones((60, 2)), np.ones((20, 2)))})
     assert attack(PATIENT, rows, "sampled", 0)["auc"] == 0.5
+
+
+def clusters_auc(means, c, deviation, steps=()):
+    """The first half of the rows are labelled."""
+    rng, halves = np.random.default_rng(1), np.split(np.arange(len(c)), 2)
+    rows = Posteriors(means, np.full_like(means, deviation), with_one(np.eye(2)[c]), steps)
+    posteriors = Pair(*(rows[half] for half in halves))
+    codes = {"sampled": Pair(*(part.sample(rng) for part in posteriors))}
+    exposure = Exposure(Pair(*(c[half] for half in halves)), codes, posteriors)
+    return attack(CLUSTERS, exposure, "sampled", 0)["auc"]
+
+
+def test_a_small_groups_thin_cluster_is_found():
+    """Most of one group, and few of the other, lie in a plane, as filled rows do. Whether a row
+    does is all that can be known, which gives an AUC of ½ + (0.7 − 0.05) / 2."""
+    rng, c = np.random.default_rng(0), np.r_[np.arange(2_000) % 20 == 0, np.arange(2_000) % 2]
+    means = rng.standard_normal((len(c), 8))
+    means[rng.random(len(c)) < np.where(c, 0.7, 0.05), :3] = 0
+    assert clusters_auc(means, c, 0.03) == pytest.approx(0.825, abs=0.03)
+
+
+def test_what_a_map_writes_into_a_small_groups_codes_is_read():
+    """The groups are alike until the map moves one by a deviation, which gives Φ(1 / √2). Its 20
+    rows could not show that direction among 12."""
+    rng, c = np.random.default_rng(0), np.r_[np.arange(2_000) % 100 == 0, np.arange(2_000) % 2]
+    moves = np.zeros((3, 12))
+    moves[1, 0] = 1
+    found = clusters_auc(0.6 * rng.standard_normal((len(c), 12)), c, 0.8, (Shift(moves),))
+    assert found == pytest.approx(stats.norm.cdf(0.5**0.5), abs=0.03)

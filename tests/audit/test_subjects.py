@@ -1,7 +1,5 @@
 """Studies with several rows from each subject, and groups too small to test."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -67,18 +65,19 @@ def test_given_held_out_rows_count_subjects_too_and_may_not_share_them():
     assert found["test_subjects"] == 8 and found["verdict"].startswith("Warning: training saw")
 
 
-def test_subjects_across_the_split_are_warned_of(acvae, tmp_path):
+def test_subjects_across_the_split_are_refused(refused, tmp_path):
     rng, table, path = np.random.default_rng(0), study(40, 4), tmp_path / "visits.csv"
     table.assign(age=rng.integers(20, 40, 160), lab=table.site, visit=range(160)).to_csv(path)
-    printed = acvae("audit", path, "--nuisance=site", "--ignore=age,lab,visit,who")
-    verdict = json.loads((tmp_path / "visits-audit" / "audit.json").read_text())["verdict"]
-    assert "give --split-by who." in verdict.splitlines()[0] and verdict in printed
+    for command in ("audit", path), ("train", "--data", path, "--out", tmp_path / "run"):
+        error = refused(*command, "--nuisance=site", "--ignore=age,lab,visit,who")
+        assert "--split-by who" in error and "--split-by=" in error
 
     def warnings(**settings):
         return data.load(Config(data=str(path), nuisance="site", **settings)).split_warnings
 
     assert not warnings(ignore=["age,lab,visit"], split_by="who")
     assert not warnings(ignore=["age,lab,visit"])
+    assert not warnings(ignore=["age,lab,visit,who"], split_by="")
 
 
 def test_a_group_without_test_rows_is_named():

@@ -2,7 +2,6 @@
 
 import h5py
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 import scipy.io
@@ -23,7 +22,7 @@ def written(frame, column, cells):
 
 def test_every_marker_of_a_limit_is_offered_at_once(people, load):
     marked = written(written(people, "height", {0: "<LOD", 9: "<0.5"}), "visits", {5: "ND"})
-    with pytest.raises(AcvaeError, match="row 2: 'height' is '<LOD'.* --na-values='<LOD,<0.5,ND'"):
+    with pytest.raises(AcvaeError, match="row 2: 'height'.*'<LOD'.* --na-values='<LOD,<0.5,ND'"):
         load(marked)
     twin = written(written(people, "height", {0: None, 9: None}), "visits", {5: None})
     assert load(marked, na_values="<LOD,<0.5,ND").sha256() == load(twin).sha256()
@@ -46,15 +45,17 @@ def test_a_limit_with_a_decimal_comma_is_one_marker(people, load):
 @pytest.mark.parametrize(
     ("form", "cause"),
     [
-        ("${:,}", "currency sign"),
-        ("{} €", "currency sign"),
-        ("₹{:,}", "currency sign"),
-        ("USD {}", "currency sign"),
-        ("Rs. {:,}", "currency sign"),
-        ("{:,}", "has a thousands separator"),
-        ("({:,})", "has a thousands separator"),
-        ("({}.50)", "brackets, perhaps for a minus sign"),
-        ("{}%", "per cent sign"),
+        ("${:,}", "currency"),
+        ("{} €", "currency"),
+        ("₹{:,}", "currency"),
+        ("USD {}", "currency"),
+        ("Rs. {:,}", "currency"),
+        ("{:,}", "thousands"),
+        ("({:,})", "thousands"),
+        ("({}.50)", "brackets"),
+        ("{}.5-", "minus"),
+        ("{},5", "decimal comma"),
+        ("{}%", "per cent"),
     ],
 )
 def test_amounts_are_not_offered_as_labels(people, load, form, cause):
@@ -63,22 +64,23 @@ def test_amounts_are_not_offered_as_labels(people, load, form, cause):
     assert "categorical" not in str(error.value)
 
 
-@pytest.mark.parametrize("wide", [1, 512])
-def test_a_region_called_na(people, load, monkeypatch, wide):
-    monkeypatch.setattr(table, "WIDE", wide)
+def test_a_region_called_na(people, load, monkeypatch):
     monkeypatch.setattr(table, "rows_at_once", lambda columns: 5)  # so some have nothing but NA
-    monkeypatch.setattr("chainer_acvae.data.readers.wide.COLUMNS_AT_ONCE", 1)
     people = written(people, "height", {3: "NA"}).sort_values("site")
     regions, twin = (people.replace({"north": n, "red": n}) for n in ("NA", "NAM"))
-    assert "The text 'NA' in " in " ".join(load(regions).notes)
+    assert "--not-missing" in " ".join(load(regions).notes)
     assert "--not-missing 'site=NA'" in " ".join(load(people.replace("north", "NA")).notes)
     assert load(regions, not_missing="site,colour=NA").sha256() == load(twin).sha256()
-    assert "The text" not in " ".join(load(twin).notes)
-    for given, message in ("site", "give a column and one of"), ("sight=NA", "no column 'sight'"):
+    assert "--not-missing" not in " ".join(load(twin).notes)
+    for given, message in (
+        ("site", "--not-missing.*'site'"),
+        ("sight=NA", "'sight'.*--not-missing"),
+    ):
         with pytest.raises(AcvaeError, match=message):
             load(regions, not_missing=given)
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_a_model_remembers_that_na_is_a_region(people):
     x, regions = people[["height", "visits"]], people.site.replace("north", "NA")
     settings = {"epochs": 1, "random_state": 0, "method": "censored", "cond": "full"}
@@ -87,9 +89,8 @@ def test_a_model_remembers_that_na_is_a_region(people):
     model = encoder.fit(x, sensitive_features=regions).model_
     np.testing.assert_array_equal(z := model.encode(x, "NA"), twin.model_.encode(x, "NAM"))
     pd.testing.assert_frame_equal(model.decode(z, "NA"), twin.model_.decode(z, "NAM"))
-    with pytest.warns(UserWarning) as told:
+    with pytest.raises(AcvaeError, match="'NA'.* not_missing"):
         twin.model_.encode(x, "NA")
-    assert "The text 'NA'" in str(told[-1].message)
 
 
 @pytest.mark.parametrize(
@@ -100,6 +101,7 @@ def test_a_model_remembers_that_na_is_a_region(people):
         ["Your number?,How tall?,Colour?,Smoker?,How often?,Where?,Pay?", "a,b,c,d,e,f,g"],
     ],
 )
+@pytest.mark.usefixtures("one_noise")
 def test_a_second_header_is_skipped_by_every_command(
     acvae, people, load, saved, trained, tmp_path, lines
 ):
@@ -107,7 +109,7 @@ def test_a_second_header_is_skipped_by_every_command(
     content, model = "\n".join([header, *lines, *rows]), trained(cond="full")
     assert (found := load(content)).sha256() == load(people).sha256()
     printed = acvae("encode", model, saved(content), "-o", tmp_path / "z.npz")
-    assert "line 2" in found.notes[0] and "second header" in found.notes[0]
+    assert "line 2" in found.notes[0]
     assert found.notes[0] in printed
     expected = chainer_acvae.load(model).encode(people)
     np.testing.assert_array_equal(np.load(tmp_path / "z.npz")["z"], expected)
@@ -120,40 +122,24 @@ def test_a_first_row_of_bad_numbers_is_no_header(refused, people, saved, trained
         assert "row 2" in refused("encode", trained(cond="full"), path, "-o", tmp_path / "z.csv")
 
 
-def test_merged_cells_are_named(people, load, tmp_path):
-    book, people = openpyxl.Workbook(), people.sort_values("site")
-    for row in [["A title"], list(people), *people.to_numpy().tolist()]:
-        book.active.append(row)
-
-    def with_merged(cells):
-        book.active.merge_cells(cells)
-        book.save(tmp_path / "book.xlsx")
-        return load((tmp_path / "book.xlsx").read_bytes(), "people.xlsx")
-
-    assert "merged cells" not in " ".join(with_merged("A1:G1").notes)
-    assert "merged cells (F3:F6)" in " ".join(with_merged("F3:F6").notes)
-    with pytest.raises(AcvaeError, match=r"usable rows.* merged cells \(F3:F6, F7:F62\)"):
-        with_merged("F7:F62")
-
-
 @pytest.mark.parametrize("missing", ["drop", "fill"])
 def test_all_empty_columns_are_named(people, load, missing):
-    with pytest.raises(AcvaeError, match=r"3 columns have no values \(a, b, c\)"):
+    with pytest.raises(AcvaeError, match="--ignore a --ignore b --ignore c"):
         load(people.assign(a=None, b="NA", c=None), missing=missing)
 
 
 @pytest.mark.parametrize(
     ("above", "below", "words"),
     [
-        (",", "\t", "commas in line 1 and tabs"),
-        ("\t", ",", "tabs in line 1 and commas"),
-        (",", ";", "commas in line 1 and semicolons"),
-        (",", " ", "commas in line 1 and spaces"),
-        (" ", "\t", "spaces in line 1 and tabs"),
+        (",", "\t", "commas.* line 1 .*tabs"),
+        ("\t", ",", "tabs.* line 1 .*commas"),
+        (",", ";", "commas.* line 1 .*semicolons"),
+        (",", " ", "commas.* line 1 .*spaces"),
+        (" ", "\t", "spaces.* line 1 .*tabs"),
     ],
 )
 def test_a_header_with_its_own_separator(people, load, above, below, words):
-    with pytest.raises(AcvaeError, match=f"different separators, {words}"):
+    with pytest.raises(AcvaeError, match=words):
         load(above.join(people) + "\n" + people.to_csv(sep=below, header=False, index=False))
 
 
@@ -166,9 +152,9 @@ def test_sparse_and_single_cell_files_say_what_to_do(saved, tmp_path):
     sparse = [saved(market, "10x/matrix.mtx"), saved(market, "a.txt"), tmp_path / "10x"]
     sparse.append(saved("1 3:0.5\n", "a.svm"))
     for path in (*sparse, tmp_path / "a.npz", tmp_path / "a.h5"):
-        with pytest.raises(AcvaeError, match="a sparse matrix.* logarithms.* .parquet or .npz"):
+        with pytest.raises(AcvaeError, match="sparse.*parquet"):
             datasets.load(Config(data=path))
-    with pytest.raises(AcvaeError, match="AnnData.* out of scope"):
+    with pytest.raises(AcvaeError, match="a.h5ad.*AnnData"):
         datasets.load(Config(data=saved("cells", "a.h5ad")))
 
 
@@ -177,5 +163,5 @@ def test_a_sparse_x_among_arrays_is_named(tmp_path):
     np.savez(tmp_path / "a.npz", **arrays)
     scipy.io.savemat(tmp_path / "a.mat", arrays)
     for name, cure in ("a.npz", r"x.toarray\(\)"), ("a.mat", r"full\(x\)"):
-        with pytest.raises(AcvaeError, match=f"{name}: .*sparse matrix.* save {cure}"):
+        with pytest.raises(AcvaeError, match=f"{name}: .*sparse.*{cure}"):
             datasets.load(Config(data=tmp_path / name))

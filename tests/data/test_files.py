@@ -71,7 +71,7 @@ def test_rows_keep_their_numbers_across_blocks(people, load, monkeypatch):
     monkeypatch.setattr(text_rows, "LINE_BYTES", 256)
     monkeypatch.setattr(text_rows, "BLOCK_BYTES_PER_COLUMN", 1)
     assert load("Title\n" + with_line(text(people), 30, "")).sha256() == clean.sha256()
-    with pytest.raises(AcvaeError, match="row 52: 'height' is 'x'"):
+    with pytest.raises(AcvaeError, match="row 52: 'height'.*'x'"):
         load("Title\n" + with_line(text(people), 50, "1,x,red,no,1,west,>50K"))
 
 
@@ -93,26 +93,26 @@ def test_any_text_comes_back_as_the_csv_module_wrote_it(tmp_path_factory, cells,
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (lambda f: "", "is empty"),
-        (lambda f: "\ufeff\n \n", "is empty"),
-        (lambda f: text(f[:0]), "has a header and no rows"),
-        (lambda f: text(f).encode("utf-16"), "not UTF-8 text"),
-        (lambda f: text(f.assign(colour="grün")).encode("cp1252"), "not UTF-8 text"),
-        (lambda f: text(f).replace("colour", "height"), "two columns named 'height'"),
+        (lambda f: "", "empty"),
+        (lambda f: "\ufeff\n \n", "empty"),
+        (lambda f: text(f[:0]), "no rows"),
+        (lambda f: text(f).encode("utf-16"), "--encoding"),
+        (lambda f: text(f.assign(colour="grün")).encode("cp1252"), "--encoding"),
+        (lambda f: text(f).replace("colour", "height"), "two.*'height'"),
         (
             lambda f: with_line(text(f), 7, "1,2,3"),
-            "row 8: '1,2,3' has 3 cells, and the header has 7",
+            "row 8: '1,2,3'.* 3 .* 7",
         ),
-        (lambda f: with_line(text(f), 7, '1,2,red,no,1,west,">50K'), "row 8: a quote is left open"),
-        (lambda f: with_line(text(f), 7, text(f[:0]).strip()), "row 8: 'height' is 'height'"),
-        (lambda f: text(f, index_label=False).partition(",")[2], "has 6 cells and the rows have 7"),
+        (lambda f: with_line(text(f), 7, '1,2,red,no,1,west,">50K'), "row 8: .*quote"),
+        (lambda f: with_line(text(f), 7, text(f[:0]).strip()), "row 8: 'height'"),
+        (lambda f: text(f, index_label=False).partition(",")[2], "line 1 .* 6 .* 7"),
         (
             lambda f: text(f.assign(visits=["1.234", "987"] * 30), sep=";", decimal=","),
-            "row 2: 'visits' is '1.234', not a plain number .digits and a decimal comma",
+            "row 2: 'visits'.*'1.234'.*comma",
         ),
         (
             lambda f: text(f.assign(height=["1,234", "987", "5"] * 20), sep=";"),
-            "row 2: 'height' is '1,234', .* marks decimals or thousands",
+            "row 2: 'height'.*'1,234'.*thousands",
         ),
     ],
 )
@@ -124,16 +124,16 @@ def test_a_bad_text_file_is_refused_with_its_cause(people, load, content, messag
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("a.parquet", "not a Parquet file"),
-        ("a.npz", "not an .npz file"),
-        ("a.h5", "not an HDF5 file"),
-        ("a.csv.gz", "cannot read"),
-        ("a.xlsx", "not an Excel workbook"),
-        ("a.json", "cannot tell the format"),
+        ("a.parquet", "Parquet"),
+        ("a.npz", "damaged"),
+        ("a.h5", "HDF5"),
+        ("a.csv.gz", "read"),
+        ("a.xlsx", "Excel"),
+        ("a.json", "format"),
     ],
 )
 def test_a_file_that_is_not_what_its_name_says_is_refused(people, load, name, message):
-    with pytest.raises(AcvaeError, match=message):
+    with pytest.raises(AcvaeError, match=f"{name}.*{message}|{message}.*{name}"):
         load(text(people), name)
 
 
@@ -144,9 +144,9 @@ def test_sizes_beyond_the_limits_are_refused_from_the_header(people, load, saved
         file.create_dataset("x", (2**30, 3), "f4", chunks=(8, 3))
     wide = ",".join(f"c{n}" for n in range(20_001))
     for path, message in (
-        (sparse, "larger than 4 GiB"),
-        (tmp_path / "huge.h5", "the limit is 2,147,483,648 cells"),
-        (saved(f"{wide}\n{wide}\n"), "20,001 columns, and the limit is 20,000"),
+        (sparse, "4 GiB"),
+        (tmp_path / "huge.h5", "2,147,483,648"),
+        (saved(f"{wide}\n{wide}\n"), "20,001.*20,000"),
     ):
         with pytest.raises(AcvaeError, match=message):
             datasets.load(Config(data=path, nuisance="s"))
@@ -196,16 +196,17 @@ def test_stacks_of_bytes_or_of_0_to_1_are_images(tmp_path):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"data": np.eye(12)}, r"needs an array x .* it has data \(12, 12\)"),
-        ({"x": np.eye(12)}, "has no array 's'"),
+        ({"data": np.ones(12)}, r" x .* data \(12,\)"),
+        ({"x": np.eye(12)}, "'s'"),
+        ({"x": np.eye(12), "y": np.arange(12) % 2}, "--nuisance y"),
         (
             {"x": np.eye(12), "s": np.arange(11)},
-            r"each of the 12 rows of x, but its shape is \(11,",
+            r" s .* 12 .*\(11,",
         ),
-        ({"x": np.eye(12), "s": np.eye(12)}, "s must hold one label or number for each"),
-        ({"x": np.eye(12), "s": np.array([{}] * 12)}, "pickled objects, which are never loaded"),
-        ({"x": np.eye(12) * 1j, "s": np.arange(12) % 2}, "complex128, not real numbers"),
-        ({"x": np.full((12, 2), np.inf), "s": np.arange(12) % 2}, "row 1: 'x0' is 'inf'"),
+        ({"x": np.eye(12), "s": np.eye(12)}, r" s .*\(12, 12\)"),
+        ({"x": np.eye(12), "s": np.array([{}] * 12)}, " s .*pickled"),
+        ({"x": np.eye(12) * 1j, "s": np.arange(12) % 2}, "complex128"),
+        ({"x": np.full((12, 2), np.inf), "s": np.arange(12) % 2}, "row 1: 'x0'.*'inf'"),
     ],
 )
 def test_bad_arrays_are_refused_with_their_cause(tmp_path, arrays, message):
@@ -238,14 +239,14 @@ def test_a_bad_idx_folder_is_refused_with_its_cause(tmp_path):
             datasets.load(Config(data=tmp_path))
 
     images, labels = np.zeros((20, 3, 4)), np.arange(20) % 2
-    refused("such as train-images-idx3-ubyte.gz")
+    refused("train-images-idx3-ubyte.gz")
     save_idx(tmp_path, "train", images, labels[1:])
-    refused("20 images for 19 labels")
+    refused("20 images.* 19 labels")
     save_idx(tmp_path, "train", images, labels)
     save_idx(tmp_path, "t10k", images, labels + 1)
-    refused("training did not see the test label 2")
+    refused("label 2")
     os.truncate(tmp_path / "train-images-idx3-ubyte", 100)
-    refused("its size does not fit its shape")
+    refused("train-images.*size")
 
 
 def test_a_run_finds_its_data_from_anywhere_and_notices_a_change(
@@ -255,13 +256,13 @@ def test_a_run_finds_its_data_from_anywhere_and_notices_a_change(
     monkeypatch.chdir(tmp_path)
     roles = ["--nuisance", "height", "--ignore", "id,income", "--kind", "visits=categorical"]
     printed = acvae("train", "--data", path.name, *roles, "--out", run, *small)
-    assert "Rows: 48 to train on, 12 to test on" in printed and "visits (9)" in printed
+    assert all(figure in printed for figure in (" 48 ", " 12 ", "visits (9)"))
     monkeypatch.chdir(run)
-    assert "adversary R2" in acvae("evaluate", run)
+    assert "adversary_r2" in acvae("evaluate", run, "--json")
     saved(people[1:])
-    assert "has changed since" in refused("evaluate", run)
+    assert "changed" in refused("evaluate", run)
     path.unlink()
-    assert f"there is no file {path}" in refused("evaluate", run)
+    assert str(path) in refused("evaluate", run)
 
 
 def test_a_run_follows_data_that_have_moved_but_not_other_data(
@@ -283,14 +284,12 @@ def test_a_run_follows_data_that_have_moved_but_not_other_data(
     (tmp_path / "old").rename(tmp_path / "new")
 
     assert "--resume --data FILE" in refused("verify", run)
-    assert "its data are not those in" in refused(
-        "train", "--resume", "--out", run, *files("other")
-    )
-    assert "holds another run" in refused("train", "--resume", "--out", run, "--data=adult")
+    assert str(tmp_path / "other") in refused("train", "--resume", "--out", run, *files("other"))
+    assert "--data" in refused("train", "--resume", "--out", run, "--data=adult")
     assert stored() == before
 
     acvae("train", "--resume", "--out", run, *files("new"))
     assert stored()["log.jsonl"] == before["log.jsonl"]
     assert acvae("evaluate", run, "--json") == metrics
     acvae("train", "--resume", "--epochs=2", "--out", run)
-    assert "identical weights and metrics in 2 of 2" in acvae("verify", run)
+    assert "2 of 2" in acvae("verify", run)

@@ -103,7 +103,7 @@ def test_parquet_keeps_its_names_in_the_index(genes, join, is_clean):
 def test_a_transposed_table_may_hold_its_own_labels(people, load, is_clean):
     table = people.set_index("id")[["site", "income", *MEASURED]].T.to_csv()
     assert is_clean(load(table, ignore=(), samples_in_columns=True))
-    with pytest.raises(AcvaeError, match="seem to be in columns.*--samples-in-columns"):
+    with pytest.raises(AcvaeError, match="--samples-in-columns"):
         load(table, ignore=())
 
 
@@ -111,16 +111,16 @@ def test_a_row_of_totals_is_pointed_out(genes, join):
     totalled = pd.concat([genes, genes.sum().to_frame("Total").T])
     for table, expected in (genes, False), (totalled, True):
         notes = join(table.to_csv(), samples_in_columns=True).notes
-        assert any("'Total' is read as a feature" in note for note in notes) == expected
+        assert any("'Total'" in note for note in notes) == expected
 
 
 def test_rows_without_a_partner_are_named(people, features, sheet, join, is_clean):
     found = join(features.drop(index=[4, 5]), described=sheet.drop(index=9))
     assert is_clean(found, people.drop(index=[4, 5, 9]))
     (lacks_sheet,) = [note for note in found.notes if note.startswith("Warning")]
-    assert "sheet.csv has no row for 1 sample" in lacks_sheet and lacks_sheet.endswith(": P009.")
-    (lacks_features,) = [note for note in found.notes if "2 samples of the sheet" in note]
-    assert "P004" in lacks_features and "P005" in lacks_features
+    assert "sheet.csv" in lacks_sheet and "P009" in lacks_sheet
+    (lacks_features,) = [note for note in found.notes if "P004" in note]
+    assert "features.csv" in lacks_features and "P005" in lacks_features
 
 
 def test_a_subjects_row_serves_all_of_its_visits(people, join, is_clean):
@@ -137,22 +137,22 @@ def test_the_sheet_has_its_own_decimal_mark(people, features, join):
 
 
 def test_what_cannot_be_joined_says_why(features, sheet, genes, join, load, tmp_path):
-    with pytest.raises(AcvaeError, match="no column 'site'.*sample sheet, name that with --samp"):
+    with pytest.raises(AcvaeError, match="'site'.*--samples[ .]"):
         load(features)
     for attempt in (load, join):
-        with pytest.raises(AcvaeError, match="seem to be in columns.*--samples-in-columns"):
+        with pytest.raises(AcvaeError, match="--samples-in-columns"):
             attempt(genes.to_csv())
-    with pytest.raises(AcvaeError, match="share no identifiers: 'id' begins XP000"):
+    with pytest.raises(AcvaeError, match="'id'.*XP000"):
         join(features.assign(id="X" + features.id))
-    with pytest.raises(AcvaeError, match="share no identifiers"):  # and not by position
+    with pytest.raises(AcvaeError, match="sheet.csv.*identifiers"):  # and not by position
         join(features[MEASURED].to_csv(), described=sheet.reset_index(drop=True).to_csv())
-    with pytest.raises(AcvaeError, match="rows that differ for one sample: P007"):
+    with pytest.raises(AcvaeError, match="sheet.csv.*P007"):
         join(features, described=pd.concat([sheet, sheet.loc[[7]].assign(site="moon")]))
-    with pytest.raises(AcvaeError, match="several rows for height"):
+    with pytest.raises(AcvaeError, match="features.csv.* height"):
         join(pd.concat([genes, genes[:1]]).to_csv(), samples_in_columns=True)
     np.savez(tmp_path / "a.npz", x=np.ones((60, 2)), s=np.arange(60) % 2)
     for data in ("adult", tmp_path / "a.npz"):
-        with pytest.raises(AcvaeError, match="--samples is for"):
+        with pytest.raises(AcvaeError, match="--samples "):
             datasets.load(Config(data=data, samples="sheet.csv"))
 
 
@@ -163,7 +163,7 @@ def test_identifiers_that_are_spelt_otherwise_are_shown_in_a_pair(
     features, sheet, join, ours, theirs
 ):
     features, sheet = numbered(features), numbered(sheet)
-    pair = f"differently, as '{ours.format(1)}' and '{theirs.format(1)}'"
+    pair = f"'{ours.format(1)}'.*'{theirs.format(1)}'"
     with pytest.raises(AcvaeError, match=pair):
         join(
             features.assign(id=features.id.map(ours.format)),
@@ -175,7 +175,7 @@ def test_the_advice_on_a_geo_series_matrix_works(genes, join, is_clean):
     table = genes.rename_axis("ID_REF").to_csv(sep="\t", quoting=csv.QUOTE_NONNUMERIC)
     titles = "\t".join(["!Sample_title", *genes])
     text = f"!Series_title\tA\n\n{titles}\n!series_matrix_table_begin\n{table}"
-    with pytest.raises(AcvaeError, match="GEO series matrix: .* without the lines that begin"):
+    with pytest.raises(AcvaeError, match="GEO.*'!'"):
         join(text + "!series_matrix_table_end\n", samples_in_columns=True)
     rest = "".join(line for line in text.splitlines(True) if not line.startswith("!"))
     assert is_clean(join(rest, samples_in_columns=True))
@@ -193,16 +193,18 @@ def study(acvae, genes, sheet, saved, small, tmp_path):
 def test_audits_and_reports_take_both_files(acvae, hasty, study, tmp_path):
     matrix, described, run = study
     reading = "--samples", described, "--samples-in-columns", "--nuisance=site"
-    assert "Recovering site on 12 test rows" in acvae("audit", matrix, *reading, "--quick")
-    assert "on 60 fresh rows" in acvae("audit", run, "--test-data", matrix, "--quick")
+    assert "12 to test on" in acvae("audit", matrix, *reading, "--quick")
+    acvae("audit", run, "--test-data", matrix, "--quick")
+    assert "on 60 fresh rows" in (run / "audit-people" / "audit.txt").read_text("utf-8")
     for source in (run.parent, tmp_path / "report"):
         acvae("report", source, "--out", tmp_path / "report")
     assert pd.read_csv(tmp_path / "report" / "runs.csv")["samples_in_columns"].tolist() == [True]
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_a_run_remembers_both_files(acvae, refused, people, sheet, saved, study, tmp_path):
     matrix, described, run = study
-    assert json.loads((run / "config.json").read_text())["format_version"] == 4
+    assert json.loads((run / "config.json").read_text())["format_version"] == 6
     expected = chainer_acvae.load(run).encode(people)
     later = saved(people[["id", *MEASURED]], "later.csv")
     other_sheet = saved(sheet.to_csv(sep="\t"), "other.tsv")
@@ -211,15 +213,15 @@ def test_a_run_remembers_both_files(acvae, refused, people, sheet, saved, study,
         with np.load(tmp_path / "z.npz") as written:
             np.testing.assert_array_equal(written["z"], expected)
             assert list(written["income"]) == list(people.income)
-    assert "is an input" in refused("encode", run, matrix, "-o", described)
+    assert str(described) in refused("encode", run, matrix, "-o", described)
 
     moved = shutil.move(described, tmp_path / "moved.csv")
-    assert "there is no sample sheet" in refused("evaluate", run)
+    assert "--samples" in refused("evaluate", run)
     acvae("encode", run, saved(people, "whole.csv"), "-o", tmp_path / "z.npz")
     acvae("train", "--resume", "--out", run, "--samples", moved)
     assert "identical" in acvae("verify", run)
 
 
 def test_samples_in_columns_need_their_names(join, genes):
-    with pytest.raises(AcvaeError, match="no header: add a row that names the samples"):
+    with pytest.raises(AcvaeError, match="features.csv.* header"):
         join(genes.to_csv(header=False, index=False), samples_in_columns=True)

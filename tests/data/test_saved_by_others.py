@@ -49,12 +49,12 @@ def test_quoted_spaces_and_commas_are_not_separators(people, load):
 
 def test_a_short_row_among_spaces_is_refused(people, load):
     people.loc[7, "height"] = None
-    with pytest.raises(AcvaeError, match="row 9: .* has 6 cells"):
+    with pytest.raises(AcvaeError, match="row 9: .* 6 "):
         load(people.to_csv(sep=" ", index=False))
 
 
 def test_two_columns_of_one_name_that_differ_are_refused(people, load):
-    with pytest.raises(AcvaeError, match="two columns named 'height', whose values differ"):
+    with pytest.raises(AcvaeError, match="two.*'height'"):
         load(people.rename(columns={"visits": "height"}))
 
 
@@ -69,17 +69,18 @@ def test_another_encoding(people, load, encoding):
 
 def test_no_header(people, load):
     rows = people.to_csv(index=False, header=False)
-    with pytest.raises(AcvaeError, match="seems to have no header.*--columns"):
+    with pytest.raises(AcvaeError, match="--columns"):
         load(rows)
     names = ",".join(people)
     assert same(load(rows, columns=names), load(people))
     assert same(load(people, columns=names), load(people)), "a later file may have the header"
     starred = load(rows, columns="id,x*,site,income").schema.features
     assert [column.name for column in starred] == ["x0", "x1", "x2", "x3"]
-    with pytest.raises(AcvaeError, match="gives 2 names, but .* has 7"):
+    with pytest.raises(AcvaeError, match="--columns.* 2 .* 7"):
         load(rows, columns="site,income")
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_a_model_reads_later_files_as_it_read_the_first(acvae, people, saved, small, tmp_path):
     people.loc[3, "height"], people["colour"] = -9999, people["colour"] + "é"
     path = saved(people.to_csv(index=False, header=False).encode("cp1252"))
@@ -95,7 +96,7 @@ def test_a_model_reads_later_files_as_it_read_the_first(acvae, people, saved, sm
         "--out",
         tmp_path,
     )
-    assert "Filled 1 missing value" in acvae("encode", tmp_path, path, "-o", tmp_path / "a.csv")
+    assert "(height 1)" in acvae("encode", tmp_path, path, "-o", tmp_path / "a.csv")
     acvae("encode", tmp_path, saved(people, "b.txt"), "--encoding=utf-8", "-o", tmp_path / "b.csv")
     assert (tmp_path / "a.csv").read_bytes() == (tmp_path / "b.csv").read_bytes()
 
@@ -106,8 +107,8 @@ def test_a_workbook(people, load, tmp_path):
         people.to_excel(book, sheet_name="People", startrow=2)
         people[:5].to_excel(book, sheet_name="Notes")
     found = load((tmp_path / "book.xlsx").read_bytes(), "people.xlsx")
-    assert same(found, load(people)) and "first sheet" in found.notes[0]
-    with pytest.raises(AcvaeError, match="not an Excel workbook"):
+    assert same(found, load(people)) and "'People'" in found.notes[0]
+    with pytest.raises(AcvaeError, match="people.xlsx.*Excel"):
         load(b"PK not a workbook", "people.xlsx")
 
 
@@ -115,7 +116,7 @@ def test_a_cover_sheet_is_named_as_the_cause(people, load, tmp_path):
     with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
         pd.DataFrame({"Exported": ["on Monday"]}).to_excel(book, sheet_name="Cover", index=False)
         people.to_excel(book, sheet_name="People")
-    with pytest.raises(AcvaeError, match="first sheet has no column"):
+    with pytest.raises(AcvaeError, match="first sheet.*'site'"):
         load((tmp_path / "book.xlsx").read_bytes(), "people.xlsx")
 
 
@@ -148,7 +149,7 @@ def test_an_array_that_is_not_used_does_not_matter(signals, tmp_path):
     with zipfile.ZipFile(tmp_path / "a.npz", "a") as archive:
         archive.writestr("README.txt", "Signals")
     assert same(datasets.load(Config(data=tmp_path / "a.npz")), clean)
-    with pytest.raises(AcvaeError, match="phase holds complex"):
+    with pytest.raises(AcvaeError, match="phase.*complex"):
         datasets.load(Config(data=tmp_path / "a.npz", nuisance="phase"))
 
 
@@ -161,7 +162,9 @@ def test_signals_between_0_and_1_need_not_be_images(signals, tmp_path):
 
 @pytest.mark.parametrize("name", ["wide.csv", "wide.parquet"])
 @pytest.mark.parametrize("remembered", [0, 10**9])
-def test_a_wide_table_is_read_as_a_narrow_one_is(people, load, monkeypatch, name, remembered):
+def test_columns_parsed_in_groups_or_twice_give_the_same(
+    people, load, monkeypatch, name, remembered
+):
     rng = np.random.default_rng(0)
     more = {f"g{n}": rng.normal(size=60).round(2) for n in range(6)}
     more |= {f"n{n}": rng.integers(n + 2, size=60) for n in range(3)}
@@ -169,12 +172,24 @@ def test_a_wide_table_is_read_as_a_narrow_one_is(people, load, monkeypatch, name
     wide.loc[5, "g1"] = None
     settings = {"kinds": "dose=categorical", "missing": "fill"}
     monkeypatch.setattr(table, "rows_at_once", lambda columns: 25)
-    narrow = load(wide, name, **settings)
-    monkeypatch.setattr(table, "WIDE", 1)
+    together = load(wide, name, **settings)
     monkeypatch.setattr(table, "CELLS_REMEMBERED", remembered)
-    monkeypatch.setattr("chainer_acvae.data.readers.wide.COLUMNS_AT_ONCE", 2)
+    monkeypatch.setattr("chainer_acvae.data.readers.chunk.COLUMNS_AT_ONCE", 1)
     found = load(wide, name, **settings)
-    assert same(found, narrow) and found.notes == narrow.notes
+    assert same(found, together) and found.notes == together.notes
+
+
+def test_a_table_is_read_once(people, saved):
+    people["subject"], people.loc[3, "height"], passes = np.arange(60) // 3, None, set()
+    config = Config(data=saved(people.drop(columns="id")), nuisance="site", split_by="subject")
+    datasets.load(config, lambda file, number, rows: passes.add(number))
+    assert passes == {1}
+
+
+def test_labels_keep_their_spelling_where_a_block_holds_numbers_alone(people, load, monkeypatch):
+    monkeypatch.setattr(table, "rows_at_once", lambda columns: 25)
+    doses = ["0.50"] * 30 + ["0.50", "low", "high"] * 10
+    assert load(people.assign(dose=doses)).schema.features[-1].categories == ("0.50", "high", "low")
 
 
 def test_progress_is_shown_while_a_file_is_read(acvae, people, saved, small, tmp_path, monkeypatch):

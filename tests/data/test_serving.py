@@ -1,6 +1,7 @@
 """encode, decode, transfer and predict, from Python and from the command line."""
 
 import csv
+import re
 
 import numpy as np
 import pandas as pd
@@ -57,7 +58,7 @@ def test_codes_are_the_posterior_means_or_samples_round_them(full, people):
 
 def test_every_form_of_the_same_rows_gives_the_same_codes(full, people, monkeypatch):
     model = chainer_acvae.load(full)
-    expected = model.encode(people)
+    expected = model.encode(people, seed=5)
     for x, s in (
         (people.iloc[:, ::-1], None),
         (people[FEATURES].astype("category"), people.site),
@@ -65,9 +66,9 @@ def test_every_form_of_the_same_rows_gives_the_same_codes(full, people, monkeypa
         (people.assign(site="south"), people.site.tolist()),
         (people[FEATURES].to_numpy(), people.site.to_numpy()),
     ):
-        np.testing.assert_array_equal(model.encode(x, s), expected)
+        np.testing.assert_array_equal(model.encode(x, s, seed=5), expected)
     monkeypatch.setattr(table, "rows_at_once", lambda columns: 7)
-    np.testing.assert_allclose(model.encode(people), expected, atol=1e-6)
+    np.testing.assert_allclose(model.encode(people, seed=5), expected, atol=1e-6)
 
 
 def test_transfer_decodes_in_the_users_columns_and_units(full, people):
@@ -91,6 +92,7 @@ def test_transfer_decodes_in_the_users_columns_and_units(full, people):
     pd.testing.assert_frame_equal(decoded, expected[FEATURES], atol=1e-4, rtol=0)
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_a_continuous_nuisance_and_target_keep_their_units(trained, people, saved, acvae, tmp_path):
     path = trained(method="vib", nuisance="height", target="visits", kinds=("visits=gaussian",))
     model, z = chainer_acvae.load(path), np.eye(3)
@@ -108,7 +110,7 @@ def test_encode_writes_a_code_per_row_and_keeps_identifiers(full, people, saved,
     path = saved(people.iloc[:, ::-1])
     out = path.with_name("codes" + suffix)
     printed = acvae("encode", full, path, "-o", out, "--keep", "id", "--seed", 3)
-    assert "Wrote 60 rows" in printed and "leak" not in printed
+    assert "60 rows" in printed and "Warning" not in printed
     if suffix == ".npz":
         with np.load(out) as arrays:
             ids, z = arrays["id"], arrays["z"]
@@ -123,20 +125,22 @@ def test_encode_writes_a_code_per_row_and_keeps_identifiers(full, people, saved,
 
 def test_means_come_with_a_warning(full, people, saved, acvae, tmp_path):
     printed = acvae("encode", full, saved(people), "-o", tmp_path / "codes.csv", "--mean")
-    assert "posterior means leak more" in printed
+    assert "Warning" in printed and "means" in printed
     expected = posterior(chainer_acvae.load(full), people)[0]
     np.testing.assert_allclose(pd.read_csv(tmp_path / "codes.csv"), expected, atol=1e-5)
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_an_incomplete_row_is_filled_and_reported(full, people, saved, acvae, tmp_path):
     model, holed = chainer_acvae.load(full), people.copy()
     holed.loc[2, "height"], people.loc[2, "height"] = np.nan, model.schema.features[0].mean
-    with pytest.warns(UserWarning, match=r"Filled 1 missing value .*\(height 1\)"):
+    with pytest.warns(UserWarning, match="height 1"):
         np.testing.assert_array_equal(model.encode(holed), model.encode(people))
     printed = acvae("encode", full, saved(holed), "-o", tmp_path / "codes.csv")
-    assert "Filled 1 missing value" in printed and "Wrote 60 rows" in printed
+    assert "height 1" in printed and "60 rows" in printed
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_predict_and_transfer_need_no_nuisance_if_the_encoder_does_not(vib, people, saved, acvae):
     model, path = chainer_acvae.load(vib), saved(people[["id", *FEATURES[::-1]]])
     acvae("predict", vib, path, "-o", path.with_name("predicted.csv"), "--mean")
@@ -169,47 +173,48 @@ def test_text_that_a_spreadsheet_would_run_stays_text(full, people, saved, acvae
 
 def test_a_refusal_loses_nothing(full, people, saved, refused, tmp_path, monkeypatch):
     monkeypatch.setattr(table, "rows_at_once", lambda columns: 7)
-    people.loc[50, "colour"] = "purple"
+    people = people.assign(height=people.height.astype(str).mask(people.index == 50, "tall"))
     path, out = saved(people), saved("earlier codes", "codes.csv")
     before = {file: file.read_bytes() for file in tmp_path.iterdir()}
-    assert "row 52: 'colour' is 'purple', a category" in refused("encode", full, path, "-o", out)
-    assert "is an input" in refused("encode", full, path, "-o", path)
-    assert "cannot write" in refused("encode", full, path, "-o", tmp_path / "absent" / "codes.csv")
+    assert "row 52: 'height'" in refused("encode", full, path, "-o", out)
+    assert str(path) in refused("encode", full, path, "-o", path)
+    assert "absent" in refused("encode", full, path, "-o", tmp_path / "absent" / "codes.csv")
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
 @pytest.mark.parametrize(
     ("command", "renamed", "message"),
     [
-        (["encode"], {"height": "Height "}, "no column 'height'; did you mean 'Height'"),
-        (["encode"], {"site": "sites"}, "also needs the nuisance"),
-        (["encode", "--keep", "ID"], {}, "no column 'ID' for --keep; did you mean 'id'"),
-        (["encode", "--keep", "z0"], {"id": "z0"}, "cannot keep 'z0'"),
-        (["encode", "-o", "codes.xlsx"], {}, "must end in .csv"),
-        (["predict"], {}, "has no predictor"),
-        (["transfer"], {}, "give --to"),
-        (["transfer", "--to", "nort"], {}, "--to: 'site' is 'nort', a category that training did"),
+        (["encode"], {"height": "Height "}, "'height'.*'Height'"),
+        (["encode"], {"site": "sites"}, "nuisance.*'site'"),
+        (["encode", "--keep", "ID"], {}, "'ID'.*--keep.*'id'"),
+        (["encode", "--keep", "z0"], {"id": "z0"}, "'z0'"),
+        (["encode", "-o", "codes.xlsx"], {}, "parquet.*codes.xlsx"),
+        (["predict"], {}, "predictor"),
+        (["transfer"], {}, "--to"),
+        (["transfer", "--to", "nort"], {}, "--to.*'nort'.*'north'"),
     ],
 )
 def test_bad_commands_are_refused(full, people, saved, refused, command, renamed, message):
     path = saved(people.rename(columns=renamed))
-    assert message in refused(command[0], full, path, "-o", path.with_name("o.csv"), *command[1:])
+    error = refused(command[0], full, path, "-o", path.with_name("o.csv"), *command[1:])
+    assert re.search(message, error)
 
 
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda m, f: m.encode(np.zeros((5, 3)), "west"), "has 3 columns, and the model takes 4"),
-        (lambda m, f: m.encode(np.zeros(4), "west"), "a row for each sample"),
-        (lambda m, f: m.encode(f[:0]), "a row for each sample"),
-        (lambda m, f: m.encode([[1, 2], [3]]), "not a rectangular array"),
-        (lambda m, f: m.encode(f, ["west"] * 3), "for each of the 60 rows"),
-        (lambda m, f: m.encode(f.assign(height=np.inf)), "must be finite"),
-        (lambda m, f: m.encode(f, seed=-1), "seed must be a whole number"),
+        (lambda m, f: m.encode(np.zeros((5, 3)), "west"), " 3 columns.* 4"),
+        (lambda m, f: m.encode(np.zeros(4), "west"), r"\(4,\)"),
+        (lambda m, f: m.encode(f[:0]), r"\(0, 7\)"),
+        (lambda m, f: m.encode([[1, 2], [3]]), "rectangular"),
+        (lambda m, f: m.encode(f, ["west"] * 3), "60 rows.*3,"),
+        (lambda m, f: m.encode(f.assign(height=np.inf)), "'height'.*finite"),
+        (lambda m, f: m.encode(f, seed=-1), "seed"),
         (lambda m, f: m.decode(np.zeros((2, 4)), "west"), r"shape \(N, 3\)"),
-        (lambda m, f: m.decode(np.full((2, 3), np.nan), "west"), "finite numbers"),
-        (lambda m, f: m.decode(np.zeros((2, 3))), "also needs the nuisance"),
-        (lambda m, f: m.transfer(f, to=None), "one is missing"),
+        (lambda m, f: m.decode(np.full((2, 3), np.nan), "west"), "z .*finite"),
+        (lambda m, f: m.decode(np.zeros((2, 3))), "'site'"),
+        (lambda m, f: m.transfer(f, to=None), "to .*'site'"),
     ],
 )
 def test_bad_calls_are_refused(full, people, call, message):
@@ -223,6 +228,7 @@ def image_model(cond):
     return Model(methods.build(config, schema.layouts), schema)
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_images_are_taken_flat_or_square_as_bytes_or_floats(acvae, tmp_path):
     model, rng = image_model("full"), np.random.default_rng(0)
     images, labels = rng.integers(256, size=(6, 4, 5), dtype=np.uint8), np.array([3, 7] * 3)
@@ -251,9 +257,9 @@ def test_images_are_taken_flat_or_square_as_bytes_or_floats(acvae, tmp_path):
 
 def test_bad_images_are_refused():
     model = image_model("basic")
-    with pytest.raises(AcvaeError, match="floats in 0..1; these are float64, from 255.0"):
-        model.encode(np.full((2, 20), 255.0))
-    with pytest.raises(AcvaeError, match=r"\(N, 20\) or \(N, 4, 5\), not \(2, 5, 4\)"):
+    with pytest.raises(AcvaeError, match="0..255.* 254.5"):
+        model.encode(np.full((2, 20), 254.5))
+    with pytest.raises(AcvaeError, match=r"\(N, 4, 5\).*\(2, 5, 4\)"):
         model.encode(np.zeros((2, 5, 4)))
-    with pytest.raises(AcvaeError, match="not given the nuisance"):
+    with pytest.raises(AcvaeError, match="cond='basic'"):
         model.transfer(np.zeros((2, 20)), to=3)

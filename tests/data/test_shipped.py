@@ -30,7 +30,7 @@ def test_adult_is_what_pandas_makes_of_the_published_files(adult):
         np.testing.assert_allclose(split.x, np.column_stack([scaled, *codes]), atol=1e-12)
         np.testing.assert_array_equal(split.s[:, 0], frame[9] == "Male")
         np.testing.assert_array_equal(split.y[:, 0], frame[14].str.startswith(">"))
-    assert "Dropped 2,399 of the 32,561 rows" in adult.notes[0]
+    assert "2,399" in adult.notes[0] and "32,561" in adult.notes[0]
 
 
 def test_german_protects_age_over_25_and_tests_on_the_last_rows():
@@ -92,5 +92,5 @@ def test_the_command_starts_without_the_table_libraries():
 
 
 def test_shipped_data_bring_their_own_test_set():
-    with pytest.raises(AcvaeError, match="has its own test set"):
+    with pytest.raises(AcvaeError, match="--test-data"):
         datasets.load(Config(data="adult", test_data="other.csv"))

@@ -24,6 +24,7 @@ def encoder(**changes):
 
 
 @pytest.mark.parametrize("engine", ["fused", "portable"])
+@pytest.mark.usefixtures("one_noise")
 def test_several_nuisances_each_have_a_score_and_none_is_an_input(
     acvae, refused, people, saved, small, tmp_path, engine
 ):
@@ -33,7 +34,7 @@ def test_several_nuisances_each_have_a_score_and_none_is_an_input(
     assert "adversary[site]" in printed and "adversary R2[height]" in printed
     model, dataset = open_run(run)
     assert [column.name for column in model.schema.features] == ["colour", "visits", "income"]
-    assert json.loads((run / "config.json").read_text())["format_version"] == 2
+    assert json.loads((run / "config.json").read_text())["format_version"] == 6
 
     # With no weights in its last layer, the adversary's guesses are its biases.
     last = model.method.nets["adversary"].l2
@@ -53,9 +54,7 @@ def test_several_nuisances_each_have_a_score_and_none_is_an_input(
     acvae("transfer", run, path, *to, "-o", tmp_path / "t.csv")
     moved = model.transfer(people, to={"site": "west", "height": 170, "smoker": "no"})
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "t.csv"), moved, check_dtype=False)
-    assert "needs a value of 'height'" in refused(
-        "transfer", run, path, to[0], "-o", tmp_path / "t.csv"
-    )
+    assert "'height'" in refused("transfer", run, path, to[0], "-o", tmp_path / "t.csv")
     assert "identical" in acvae("verify", run)
 
 
@@ -75,8 +74,8 @@ def test_new_groups_in_the_test_rows(acvae, refused, people, saved, small, tmp_p
         saved(people.assign(site=["a", "b"] * 30), "t.csv"),
     )
     train = "train", *files, "--nuisance=site", "--ignore=id", *small, "--out", tmp_path / "run"
-    assert "give --cond partial" in refused(*train)
-    assert "New groups" in acvae(*train, "--cond=partial")
+    assert "--cond partial" in refused(*train, "--cond=full")
+    assert "a, b" in acvae(*train)
     metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
     assert metrics["adversary_accuracy"] is metrics["mutual_information"] is None
     assert np.isfinite(metrics["elbo"])
@@ -90,6 +89,7 @@ def test_a_frame_of_sensitive_features_is_taken_out_of_x(people, names):
     np.testing.assert_array_equal(fitted.transform(x), fitted.transform(x.drop(columns=names)))
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_an_encoder_that_reads_the_nuisance_in_a_pipeline_and_in_cross_validation(people):
     x, y = people[[*FEATURES, "site"]], people["income"]
     full = {"method": "censored", "cond": "full", "lambda_": 1.0}
@@ -103,17 +103,21 @@ def test_an_encoder_that_reads_the_nuisance_in_a_pipeline_and_in_cross_validatio
     by_place = encoder(**full, nuisance=1).fit_transform(numbers)
     apart = encoder(**full).fit_transform(numbers[:, ::2], sensitive_features=numbers[:, 1])
     np.testing.assert_array_equal(by_place, apart)
-    with pytest.raises(AcvaeError, match="X has no column 'sight'"):
+    with pytest.raises(AcvaeError, match="'sight'"):
         encoder(nuisance="sight").fit(x)
 
 
 def test_noise_that_follows_the_row(acvae, people, saved, trained, tmp_path):
     model = chainer_acvae.load(trained())
-    codes = model.encode(people, noise="row")
-    np.testing.assert_allclose(model.encode(people[::-1], noise="row")[::-1], codes, atol=1e-5)
-    np.testing.assert_allclose(model.encode(people[7:8], noise="row"), codes[7:8], atol=1e-5)
+    codes = model.encode(people, noise="row", seed=2)
+    np.testing.assert_allclose(
+        model.encode(people[::-1], noise="row", seed=2)[::-1], codes, atol=1e-5
+    )
+    np.testing.assert_allclose(
+        model.encode(people[7:8], noise="row", seed=2), codes[7:8], atol=1e-5
+    )
     assert not np.allclose(model.encode(people, noise="row", seed=1), codes)
-    acvae("encode", trained(), saved(people), "--noise=row", "-o", tmp_path / "z.npz")
+    acvae("encode", trained(), saved(people), "--noise=row", "--seed=2", "-o", tmp_path / "z.npz")
     np.testing.assert_array_equal(np.load(tmp_path / "z.npz")["z"], codes)
 
     last = model.method.nets["encoder"].l2
@@ -121,7 +125,7 @@ def test_noise_that_follows_the_row(acvae, people, saved, trained, tmp_path):
     many = people.sample(3000, replace=True, random_state=0).assign(
         height=np.linspace(160, 180, 3000)
     )
-    noise = model.encode(many, noise="row")
+    noise = model.encode(many, noise="row", seed=2)
     assert stats.kstest(noise.ravel(), "norm").pvalue > 0.001
     assert abs(np.corrcoef(np.c_[noise, many["height"]].T) - np.eye(4)).max() < 4 / np.sqrt(3000)
 
@@ -137,7 +141,7 @@ def test_the_share_of_signal_is_that_of_the_best_direction():
 @pytest.mark.slow
 def test_a_run_says_that_it_censors_nothing_or_has_collapsed(acvae, people, saved, small, tmp_path):
     flags = "--data", saved(people), "--nuisance=site", "--ignore=id", *small
-    assert "censors nothing" in acvae("train", *flags, "--out", tmp_path / "a")
+    assert "censors nothing" in acvae("train", *flags, "--lambda=0", "--out", tmp_path / "a")
     crushed = acvae(
         "train",
         *flags,

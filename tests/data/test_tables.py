@@ -1,6 +1,7 @@
 """What is decided about a table's columns and rows."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -32,14 +33,9 @@ def test_rows_are_stored_by_kind_and_scaled_on_the_training_rows(people, load, s
         )
         np.testing.assert_array_equal(split.y[:, 0], frame.income == ">50K")
         assert split.x.flags.c_contiguous and split.s.shape == split.y.shape == (len(frame), 1)
-    assert dataset.notes == (
-        "Rows: 40 to train on, 20 to test on.",
-        "Nuisance: site, categorical (north, south, west).",
-        "Target: income, categorical (<=50K, >50K).",
-        "1 Bernoulli column: smoker.",
-        "2 Gaussian columns: height, visits.",
-        "1 categorical column: colour (3).",
-    )
+    named = " 40 .* 20 ", "site.*north, south, west", "income.*<=50K, >50K", "Bernoulli.*smoker"
+    named += "Gaussian.*height, visits", r"categorical.*colour \(3\)"
+    assert all(re.search(*pair) for pair in zip(named, dataset.notes, strict=True))
     assert Schema.from_json(json.loads(json.dumps(dataset.schema.to_json()))) == dataset.schema
 
 
@@ -125,7 +121,7 @@ def test_a_nuisance_of_numbers_is_classes_if_few_and_whole(people, load):
         [continuous.train.s.mean(), continuous.train.s.std()], [0, 1], atol=1e-13
     )
     people["site"] = np.arange(60) % 30
-    assert "give --kind 'site=categorical'" in load(people).notes[-1]
+    assert "--kind 'site=categorical'" in load(people).notes[-1]
     assert load(people, kinds=["site=categorical"]).schema.layouts.s == Layout.of(categorical=(30,))
 
 
@@ -134,7 +130,7 @@ def test_incomplete_rows_are_dropped_and_counted(people, load):
     holed.loc[0, "height"], holed.loc[1, "colour"], holed.loc[2, "site"] = "NA", "?", None
     dataset = load(holed)
     assert dataset.sha256() == load(people[3:]).sha256()
-    assert "Dropped 3 of the 60 rows" in dataset.notes[0]
+    assert re.search(" 3 .* 60 ", dataset.notes[0])
     assert "(height 1, colour 1, site 1)" in dataset.notes[0]
 
 
@@ -146,12 +142,12 @@ def test_fill_uses_the_training_mean_and_the_commonest_category(people, load, sa
     assert dataset.schema.features[0].mean == pytest.approx(people.height[1:59].mean(), rel=1e-14)
     commonest = ["blue", "green", "red"].index(people.colour[:59].mode()[0])
     assert (dataset.train.x[0, 1], dataset.train.x[0, 3]) == (0, commonest)
-    assert "Filled 2 missing values" in dataset.notes[1]
+    assert "height 1, colour 1" in dataset.notes[1]
 
 
 def test_labels_that_differ_only_in_spelling_are_pointed_out(people, load):
     people.loc[5, "site"] = "North"
-    assert "in site, these are different categories: North, north" in load(people).notes[-1]
+    assert re.search("site.*North, north", load(people).notes[-1])
 
 
 def with_cell(column, value):
@@ -170,34 +166,34 @@ def with_column(**columns):
 @pytest.mark.parametrize(
     ("change", "settings", "message"),
     [
-        (None, {"nuisance": "Site"}, "no column 'Site' for --nuisance; did you mean 'site'"),
-        (None, {"target": "incom"}, "no column 'incom' for --target; did you mean 'income'"),
-        (None, {"ignore": ["id,color"]}, "no column 'color' for --ignore; did you mean 'colour'"),
-        (None, {"nuisance": None}, "name the column to hide with --nuisance"),
-        (None, {"target": "site"}, "both the nuisance and the target"),
-        (None, {"ignore": ["id", "site"]}, "'site' is the nuisance, so it cannot be ignored"),
-        (None, {"ignore": ["*"]}, "no column left"),
-        (None, {"ignore": []}, "'id' has a different value in every row.*--ignore"),
+        (None, {"nuisance": "Site"}, "'Site'.*--nuisance.*'site'"),
+        (None, {"target": "incom"}, "'incom'.*--target.*'income'"),
+        (None, {"ignore": ["id,color"]}, "'color'.*--ignore.*'colour'"),
+        (None, {"nuisance": None}, "--nuisance"),
+        (None, {"target": "site"}, "'site'.*nuisance.*target"),
+        (None, {"ignore": ["id", "site"]}, "'site'.*nuisance.*ignore"),
+        (None, {"ignore": ["*"]}, "no column"),
+        (None, {"ignore": []}, "identifiers.*--ignore id"),
         (
             None,
             {"ignore": [], "nuisance": "id"},
-            "nuisance 'id' has a different value in every row",
+            "nuisance 'id'.*identifiers",
         ),
-        (None, {"kinds": ["height"]}, "--kind takes COLUMN=KIND"),
-        (None, {"kinds": ["colour=gaussian"]}, "row 2: 'colour' is '.*', not a plain number"),
-        (None, {"kinds": ["height=bernoulli"]}, "'height' cannot be bernoulli"),
-        (None, {"kinds": ["site=bernoulli"]}, "'site' cannot be bernoulli"),
-        (with_column(key=np.arange(60)[::-1]), {}, "'key' has a different value in every row"),
-        (with_column(site="north"), {}, "the nuisance 'site' has one value, 'north'"),
-        (with_column(site=2.5), {}, "the nuisance 'site' has one value, '2.5'"),
-        (with_column(notes=None), {}, "'notes' has no values: leave it out with --ignore"),
-        (with_cell("height", "-inf"), {}, "row 6: 'height' is '-inf', but numbers must be finite"),
-        (with_cell("height", 1e300), {}, "row 6: 'height' is '1e.300', but numbers must be finite"),
-        (with_cell("height", "tall"), {}, "row 6: 'height' is 'tall', not a plain number"),
-        (with_cell("visits", "1,234"), {}, "row 6: 'visits' is '1,234', not a plain number"),
-        (with_column(rate=["5%", "6%", "7%"] * 20), {}, "row 2: 'rate' is '5%', not a plain"),
-        (with_column(mass=["5 kg", "6 kg", "7 kg"] * 20), {}, "'mass' is '5 kg', not a plain"),
-        (lambda frame: frame[:9], {}, "has 9 usable rows, and training needs at least 10"),
+        (None, {"kinds": ["height"]}, "--kind.*COLUMN=KIND"),
+        (None, {"kinds": ["colour=gaussian"]}, "row 2: 'colour'.*number"),
+        (None, {"kinds": ["height=bernoulli"]}, "'height'.*bernoulli"),
+        (None, {"kinds": ["site=bernoulli"]}, "'site'.*bernoulli"),
+        (with_column(key=np.arange(60)[::-1]), {}, "identifiers.*--ignore key"),
+        (with_column(site="north"), {}, "'site'.*'north'"),
+        (with_column(site=2.5), {}, "'site'.*'2.5'"),
+        (with_column(notes=None), {}, "--ignore notes"),
+        (with_cell("height", "-inf"), {}, "row 6: 'height'.*'-inf'.*finite"),
+        (with_cell("height", 1e300), {}, "row 6: 'height'.*'1e.300'.*finite"),
+        (with_cell("height", "tall"), {}, "row 6: 'height'.*'tall'"),
+        (with_cell("visits", "1,234"), {}, "row 6: 'visits'.*'1,234'"),
+        (with_column(rate=["5%", "6%", "7%"] * 20), {}, "row 2: 'rate'.*'5%'"),
+        (with_column(mass=["5 kg", "6 kg", "7 kg"] * 20), {}, "'mass'.*'5 kg'"),
+        (lambda frame: frame[:9], {}, " 9 .* 10"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(people, load, change, settings, message):
@@ -205,14 +201,16 @@ def test_a_bad_table_is_refused_with_its_cause(people, load, change, settings, m
         load(change(people) if change else people, **settings)
 
 
-def test_a_test_file_may_spell_a_label_differently_but_not_bring_a_new_one(people, load, saved):
+def test_a_test_file_may_spell_a_label_differently_but_not_bring_a_new_target(people, load, saved):
     clean = load(people, test_data=saved(people, "test.csv"))
     respelt = people.assign(income=people.income + ".", site=people.site.str.upper())
     assert (
         load(people, test_data=saved(respelt.iloc[:, ::-1], "test.csv")).sha256() == clean.sha256()
     )
-    with pytest.raises(AcvaeError, match=r"row 6: 'colour' is 'gren', a .* did you mean 'green'"):
-        load(people, test_data=saved(with_cell("colour", "gren")(people), "test.csv"))
+    with pytest.raises(AcvaeError, match="row 6: 'income'.*'>5K'.*'>50K'"):
+        load(people, test_data=saved(with_cell("income", ">5K")(people), "test.csv"))
+    new = load(people, test_data=saved(with_cell("colour", "pink")(people), "test.csv"))
+    assert new.test.x[4, 3] == new.schema.features[1].fill and "pink" in new.notes[-1]
 
 
 @pytest.mark.parametrize("kind", [[], ["code=categorical"]])
@@ -221,5 +219,5 @@ def test_a_thousand_categories_are_the_limit(people, load, kind):
     prefix = "" if kind else "c"
     dataset = load(many.assign(code=[f"{prefix}{n % 1000}" for n in many.index]), kinds=kind)
     assert dataset.schema.layouts.x.groups == (3, 1000)
-    with pytest.raises(AcvaeError, match="'code' has more than 1,000 categories"):
+    with pytest.raises(AcvaeError, match="'code'.*1,000"):
         load(many.assign(code=[f"{prefix}{n % 1001}" for n in many.index]), kinds=kind)

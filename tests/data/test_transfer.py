@@ -34,15 +34,18 @@ def transfer(acvae, saved, tmp_path):
     return transfer
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_a_shift_adds_the_decoded_change_and_leaves_the_wanted_site(full, people, transfer):
     model, people.loc[3, "height"] = chainer_acvae.load(full), np.nan
     moved, printed = transfer(full, people, "--to=west", "--shift")
-    with pytest.warns(UserWarning, match="Filled 1"):
+    with pytest.warns(UserWarning, match="height 1"):
         z, in_python = model.encode(people), model.transfer(people, to="west", shift=True)
     change = model.decode(z, "west")[NUMBERS] - model.decode(z, people.site)[NUMBERS]
-    assert change.height.abs().max() > 0.5 and "hides less" in printed
+    assert change.height.abs().max() > 0.5 and "audit" in printed
     for result in (moved, in_python):
-        np.testing.assert_allclose(result[NUMBERS], people[NUMBERS] + change, atol=1e-4)
+        exact = people[NUMBERS] + change
+        for column, step in ("height", 0.01), ("visits", 1):  # as they are recorded
+            np.testing.assert_allclose(result[column], exact[column], rtol=0, atol=step + 1e-4)
         there = people.site == "west"
         np.testing.assert_array_equal(result[NUMBERS][there], people[NUMBERS][there])
         np.testing.assert_array_equal(result[LABELS], people[LABELS])
@@ -55,6 +58,7 @@ def test_a_shift_to_each_rows_own_site_changes_nothing(blind, people, monkeypatc
     np.testing.assert_array_equal(moved, x)
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_shifted_images_stay_images():
     schema = Schema(Column("label", "categorical", ("3", "7")), image_shape=(4, 5))
     model = Model(methods.build(Config(hidden=8, latent=3, device="cpu"), schema.layouts), schema)
@@ -67,9 +71,9 @@ def test_shifted_images_stay_images():
 
 def test_a_shift_needs_each_rows_own_known_site(blind, people):
     for rows, message in (
-        (people.drop(columns="site"), "shift=True also needs the nuisance"),
-        (people.assign(site=people.site.mask(people.index == 4)), "row 5.* needs every row's own"),
-        (people.replace("north", "moon"), "'moon', which is new"),
+        (people.drop(columns="site"), "shift=True.*'site'"),
+        (people.assign(site=people.site.mask(people.index == 4)), "row 5.*shift=True"),
+        (people.replace("north", "moon"), "'moon'.*shift=True"),
     ):
         with pytest.raises(AcvaeError, match=message):
             chainer_acvae.load(blind).transfer(rows, to="west", shift=True)
@@ -86,11 +90,9 @@ def test_transfer_says_how_much_it_keeps(full, people, transfer, monkeypatch):
     )
     labels = (moved[LABELS] == people[LABELS]).to_numpy().mean()
     r2 = np.corrcoef(before, after)[0, 1] ** 2
-    assert (
-        f"keeps {after.std() / before.std():.2f} of the features' spread within a group (R² "
-        f"{r2:.2f} with the input) and {labels:.0%} of the labels"
-    ) in printed and "--shift keeps more" in printed
-    with pytest.warns(UserWarning, match="the output keeps .* shift=True keeps more"):
+    figures = f"{after.std() / before.std():.2f}.*{r2:.2f}.*{labels:.0%}"
+    assert re.search(f"{figures}.*--shift", printed)
+    with pytest.warns(UserWarning, match="shift=True"):
         chainer_acvae.load(full).transfer(people, to="west")
 
 
@@ -98,7 +100,7 @@ def test_negative_counts_are_counted(full, people, transfer):
     people["visits"] = 0
     moved, printed = transfer(full, people, "--to=west", "--shift")
     negative = (moved.visits < 0).sum()
-    assert negative and re.search(f"{negative} negative values .* visits.* logarithms", printed)
+    assert negative and re.search(f"{negative} negative.* visits", printed)
     people["visits"] -= 1
     assert "negative value" not in transfer(full, people, "--to=west", "--shift")[1]
 
@@ -106,9 +108,10 @@ def test_negative_counts_are_counted(full, people, transfer):
 def test_the_true_site_is_kept_under_another_name(full, people, transfer):
     moved, printed = transfer(full, people, "--to=west", "--keep=site,income")
     assert list(moved.original_site) == list(people.site) and set(moved.site) == {"west"}
-    assert list(moved.income) == list(people.income) and "site as original_site" in printed
+    assert list(moved.income) == list(people.income) and "original_site" in printed
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_our_own_output_can_be_read_again(acvae, people, saved, small, transfer, tmp_path):
     names = {"height": "=height", "visits": "-visits", "site": "@site"}
     people, run = people.rename(columns=names).replace("red", "+red"), tmp_path / "run"
@@ -122,12 +125,12 @@ def test_our_own_output_can_be_read_again(acvae, people, saved, small, transfer,
 
 def test_a_new_site_is_named(acvae, refused, full, blind, people, saved, tmp_path):
     out = "-o", tmp_path / "z.csv"
-    assert "new value" not in acvae("encode", blind, saved(people.replace("west", "West")), *out)
+    assert "--test-data" not in acvae("encode", blind, saved(people.replace("west", "West")), *out)
     later = people.replace("west", "east")
     printed = acvae("encode", blind, saved(later), *out)
-    assert "'site' has 1 new value, which training did not see: east. No audit covered" in printed
+    assert re.search("'site'.* east.*--test-data", printed)
     error = refused("encode", full, saved(later), *out)
-    assert "'east', which is new" in error and "no audit" in error and "did you mean" not in error
+    assert "'east'" in error and "--cond partial" in error
     encoder = InvariantEncoder(epochs=1).fit(people[NUMBERS], sensitive_features=people.site)
-    with pytest.warns(UserWarning, match="did not see: east"):
+    with pytest.warns(UserWarning, match="east"):
         encoder.transform(later[NUMBERS], sensitive_features=later.site)

@@ -24,6 +24,7 @@ def encoder(**changes):
     return InvariantEncoder(**{"epochs": 2, "hidden": 8, "latent": 3, "random_state": 0} | changes)
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_a_clone_is_unfitted_and_fits_to_the_same_codes(people):
     first = encoder(lambda_=3.0, kinds={"visits": "categorical"})
     codes = first.fit_transform(people[FEATURES], sensitive_features=people.site)
@@ -47,6 +48,7 @@ def test_set_output_gives_named_columns_with_the_index(people):
         framed.transform(people[FEATURES])
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_a_pipeline_passes_the_nuisance_by_prefix_or_by_routing(people):
     x, y = people[["height", "visits"]].to_numpy(), people.income
     pipeline = make_pipeline(StandardScaler(), encoder(method="vib"), LogisticRegression())
@@ -118,25 +120,31 @@ def test_a_planted_continuous_nuisance_is_removed_and_the_signal_kept(settings):
     )
 
 
-def test_scikit_learns_own_checks():
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"method": "invariant"},
+        pytest.param({"dtype": "float64", "map": "none"}, marks=pytest.mark.slow),
+    ],
+)
+def test_scikit_learns_own_checks(settings):
     """On posterior means, since it skips its comparisons where the output is random."""
     cannot_apply = {"check_array_api_input": "X is a table, and is always read on the host"}
-    small = encoder(nuisance=0, epochs=1, engine="stock", mean=True)
+    small = encoder(nuisance=0, epochs=1, engine="stock", mean=True, **settings)
     with warnings.catch_warnings(action="ignore"):  # of its odd little tables
         results = check_estimator(small, expected_failed_checks=cannot_apply, on_fail=None)
     others = {r["check_name"]: r["exception"] for r in results if r["status"] != "passed"}
     assert others.keys() <= cannot_apply.keys() and len(results) > 30, others
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_an_array_that_lacks_a_column_is_not_taken_for_the_features(people):
     x = np.c_[np.arange(60) % 2, people.height, people.visits]
     first, last = encoder(nuisance=0).fit(x), encoder(nuisance=2).fit(x[:, [1, 2, 0]])
-    with pytest.raises(AcvaeError, match="X has 2 features, but InvariantEncoder is expecting 3"):
-        first.transform(x[:, :2])
-    with pytest.warns(UserWarning, match="the nuisance is taken for what it lacks"):
-        alone = first.transform(x[:, 1:], sensitive_features=x[:, 0])
-    for codes in (alone, last.transform(x[:, 1:])):
-        np.testing.assert_array_equal(codes, first.transform(x))
+    for fitted, beside in (first, None), (first, x[:, 0]), (last, None):
+        with pytest.raises(AcvaeError, match="X has 2 features.* 3 features"):
+            fitted.transform(x[:, 1:], sensitive_features=beside)
+    np.testing.assert_array_equal(last.transform(x[:, [1, 2, 0]]), first.transform(x))
 
 
 def test_it_takes_the_settings_of_train(people):
@@ -146,13 +154,14 @@ def test_it_takes_the_settings_of_train(people):
     assert fitted.transform(people).dtype == np.float64
 
 
-def test_indexes_in_different_orders_are_pointed_out(people):
+def test_indexes_in_different_orders_are_refused(people):
     x, sheet = people.set_index("id")[FEATURES], people.set_index("id")[::-1]
-    with pytest.warns(UserWarning, match="index of sensitive_features .* paired by position"):
-        fitted = encoder().fit(x, sensitive_features=sheet.site)
-    with pytest.warns(UserWarning, match="index of y "):
+    with pytest.raises(AcvaeError, match=r"index of sensitive_features .*\.loc.*\.to_numpy"):
+        encoder().fit(x, sensitive_features=sheet.site)
+    with pytest.raises(AcvaeError, match="index of y "):
         encoder(method="vib").fit(x, sheet.income, sensitive_features=people.site)
-    with pytest.warns(UserWarning, match="index of s "):
+    fitted = encoder().fit(x, sensitive_features=sheet.site.loc[x.index])
+    with pytest.raises(AcvaeError, match="index of s "):
         fitted.model_.encode(x, sheet.site)
     some = people[20:]
     with warnings.catch_warnings(action="error"):

@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 from pathlib import Path
@@ -46,4 +47,6 @@ def test_the_tutorial_gives_codes_that_keep_health_and_hide_the_site(follow):
     before, after = ((means - by_site.loc["north"]).abs().max().max() for means in (by_site, moved))
     assert after < 0.1 * before
 
-    assert "No leak of site was found" in audited and "The posterior means leak it" in audited
+    leaks = json.loads(Path("runs/mine/audit.json").read_text())["leak"]
+    assert leaks["sampled"]["auc"] < 0.65 and min(leaks["mean"]["auc"], leaks["raw"]["auc"]) > 0.8
+    assert "The posterior means leak it" in audited

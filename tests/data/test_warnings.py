@@ -1,6 +1,7 @@
 """Files that can be trained on, but probably do not mean what they say."""
 
 import json
+import re
 import warnings
 
 import numpy as np
@@ -28,16 +29,16 @@ def test_ordinary_columns_raise_no_warning(people, load):
 @pytest.mark.parametrize(
     ("column", "values", "told"),
     [
-        ("height", {3: -9999, 8: -9999}, ["'height' holds -9999", "--na-values=-9999"]),
-        ("visits", {3: 99}, ["'visits' holds 99", "row 5"]),
-        ("visits", {3: -1}, ["'visits' holds -1"]),
-        ("height", {58: 17312.5}, ["'height' is 17312.5 in row 60"]),
+        ("height", {3: -9999, 8: -9999}, ["height", "--na-values=-9999"]),
+        ("visits", {3: 99}, ["visits=99", "row 5"]),
+        ("visits", {3: -1}, ["visits=-1"]),
+        ("height", {58: 17312.5}, ["'height'", "17312.5", "row 60"]),
         ("pupil_ID", dict(enumerate([*range(5, 5900, 100), 5])), ["'pupil_ID'", "identifiers"]),
         ("code", {n: f"P{n % 55}" for n in range(60)}, ["'code'", "identifiers"]),
-        ("Unnamed: 0", {n: n * 37 % 61 * 9 for n in range(60)}, ["row index"]),
-        ("day", {n: f"2021-03-{n % 9 + 1:02}" for n in range(60)}, ["'day' holds dates"]),
-        ("day", {n: f"{n % 9 + 1}/3/21" for n in range(60)}, ["'day' holds dates"]),
-        ("day", {n: f"{n % 9 + 1}-Mar-2021" for n in range(60)}, ["'day' holds dates"]),
+        ("Unnamed: 0", {n: n * 37 % 61 * 9 for n in range(60)}, ["--ignore 'Unnamed: 0'"]),
+        ("day", {n: f"2021-03-{n % 9 + 1:02}" for n in range(60)}, ["--ignore day", "dates"]),
+        ("day", {n: f"{n % 9 + 1}/3/21" for n in range(60)}, ["--ignore day", "dates"]),
+        ("day", {n: f"{n % 9 + 1}-Mar-2021" for n in range(60)}, ["--ignore day", "dates"]),
         ("site", {n: n // 2 for n in range(60)}, ["--kind 'site=categorical'"]),
     ],
 )
@@ -57,10 +58,10 @@ def test_named_missing_values_give_the_twins_arrays(people, load, name):
 
 def test_a_wild_value_in_a_test_file_or_a_later_one(people, load, saved, trained):
     later = people.copy()
-    later.loc[4, "height"] = 999999
+    later.loc[4, "height"] = 173120
     (warning,) = warnings_of(load(people, test_data=saved(later, "later.csv")))
-    assert "later.csv, row 6: 'height' is 999999" in warning
-    with pytest.warns(UserWarning, match="row 5: 'height' is 999999.* with na_values"):
+    assert all(name in warning for name in ("later.csv", "row 6", "'height'", "173120"))
+    with pytest.warns(UserWarning, match="row 5: 'height'.*173120.*na_values"):
         chainer_acvae.load(trained()).encode(later)
 
 
@@ -70,15 +71,14 @@ def test_a_site_that_is_lost_with_its_incomplete_rows(
     people.loc[people["site"] == "west", "height"] = None
     people.loc[people["site"] == "west", "colour"] = "pink"
     train = "train", "--data", (path := saved(people)), "--nuisance=site", "--ignore=id", *small
-    printed = acvae(*train, "--out", tmp_path / "full")
-    assert "every row whose 'site' is west was dropped" in printed and "'colour' is pink" in printed
-    error = refused("encode", tmp_path / "full", path, "-o", tmp_path / "z.csv")
-    assert "every row with it was dropped" in error and "--missing fill" in error
-    acvae(*train, "--cond=partial", "--out", tmp_path / "partial")
-    printed = acvae("encode", tmp_path / "partial", path, "-o", tmp_path / "z.csv")
-    assert "labels of colour" in printed and "Wrote 60 rows" in printed
+    error = refused(*train, "--out", tmp_path / "run")
+    assert all(words in error for words in ("'site'", "west", "--missing fill", "--ignore"))
+    path = saved(people.assign(site=["north", "south"] * 30))
+    assert "pink" in acvae(*train, "--out", tmp_path / "run")
+    printed = acvae("encode", tmp_path / "run", path, "-o", tmp_path / "z.csv")
+    assert "pink" in printed and "60 rows" in printed
     saved(people[people["site"] != "north"])
-    assert "every row of west was dropped" in refused(*train, "--out", tmp_path / "two")
+    assert re.search("west.*--missing fill", refused(*train, "--out", tmp_path / "two"))
 
 
 def test_a_constant_column_comes_back_and_a_new_count_is_explained(people, saved, tmp_path):
@@ -86,7 +86,7 @@ def test_a_constant_column_comes_back_and_a_new_count_is_explained(people, saved
     chainer_acvae.train(tmp_path, data=saved(table), nuisance="site", epochs=1, hidden=4)
     model = chainer_acvae.load(tmp_path)
     assert set(model.transfer(table, to="west")["flat"]) == {2.5}
-    with pytest.raises(AcvaeError, match="train with kinds={'gene': 'gaussian'}"):
+    with pytest.warns(UserWarning, match="kinds={'gene': 'gaussian'}"):
         model.encode(table.assign(gene=2))
 
 
@@ -94,7 +94,7 @@ def test_scores_against_a_constant_nuisance_are_undefined(acvae, people, saved, 
     table = people.drop(columns="id").assign(site=np.linspace(0, 1, 60))
     files = "--data", saved(table), "--test-data", saved(table.assign(site=0.3), "test.csv")
     printed = acvae("train", *files, "--nuisance=site", *small, "--out", tmp_path)
-    assert "adversary R2 undefined  MI undefined" in printed and "has one value" in printed
+    assert "undefined" in printed and re.search("Warning: site", printed)
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert metrics["adversary_r2"] is metrics["mutual_information"] is None
     assert "identical" in acvae("verify", tmp_path)
@@ -104,11 +104,11 @@ def test_each_interface_speaks_its_own_words(refused, people, saved, tmp_path):
     table = people.drop(columns="id").assign(site=np.arange(60) // 2)
     flags = "--data", saved(table), "--nuisance=site", "--target=income", "--method=vfae"
     assert "--kind 'site=categorical'" in refused("train", *flags, "--out", tmp_path)
-    with pytest.warns(UserWarning, match="kinds={'site': 'categorical'}"):
+    with pytest.raises(AcvaeError, match="kinds={'site': 'categorical'}"):
         chainer_acvae.train(tmp_path, data=saved(table), nuisance="site", epochs=1, hidden=4)
-    with pytest.warns(UserWarning, match="kinds={'sensitive_features': 'categorical'}"):
+    with pytest.raises(AcvaeError, match="kinds={'sensitive_features': 'categorical'}"):
         InvariantEncoder(epochs=1).fit(table, sensitive_features=table["site"])
-    with pytest.raises(AcvaeError, match="identifiers do: drop it from X"):
+    with pytest.raises(AcvaeError, match="'id'.* from X"):
         InvariantEncoder().fit(people, sensitive_features=people["site"])
 
 
@@ -119,7 +119,8 @@ def test_each_interface_speaks_its_own_words(refused, people, saved, tmp_path):
         (["missing", "fill"], "--missing fill", "missing='fill'"),
         (["resume", True], "--resume", "resume=True"),
         (["na_values", "<LOD"], "--na-values='<LOD'", "na_values='<LOD'"),
-        (["split_by", "it's $x"], r"--split-by 'it'\''s $x'", 'split_by="it\'s $x"'),
+        (["split_by", "a $x"], "--split-by 'a $x'", "split_by='a $x'"),
+        (["ignore", ["a", "-b"]], "--ignore a --ignore=-b", "ignore=['a', '-b']"),
         (["kinds", {"a": "gaussian"}], "--kind 'a=gaussian'", "kinds={'a': 'gaussian'}"),
     ],
 )
@@ -134,14 +135,14 @@ def test_python_warns_of_no_note_for_the_words_in_it(people):
     with warnings.catch_warnings(action="error"):
         warnings.filterwarnings("ignore", ".*collapsed")
         fitted = InvariantEncoder(epochs=1).fit(x, sensitive_features=people.site)
-    assert fitted.notes_[-1] == "1 Gaussian column: missing value --seed."
+    assert any("missing value --seed" in note for note in fitted.notes_)
 
 
 @pytest.mark.parametrize("form", ["{} mg/dL", "{}kg", "{} kg/m2", "{}°C", "{} years", "¥{}"])
 def test_numbers_with_a_unit(people, load, form):
     people["visits"] = people["visits"].map(form.format)
     (warning,) = warnings_of(load(people))
-    assert "'visits' holds numbers with a unit" in warning and "9 categories" in warning
+    assert "unit" in warning and "visits=categorical" in warning
     assert not warnings_of(load(people, kinds="visits=categorical"))
 
 
@@ -150,10 +151,14 @@ def test_labels_with_a_number_are_no_amounts(people, load, form):
     assert not warnings_of(load(people.assign(visits=people["visits"].map(form.format))))
 
 
+def test_groups_in_scientific_notation_are_no_amounts(people, load):
+    assert not warnings_of(load(people.assign(site=[f"{n % 5}E+00" for n in range(60)])))
+
+
 def test_a_column_that_one_site_did_not_measure(people, load):
     absent = people.assign(height=people.height.mask(people.site == "south"))
     (warning,) = warnings_of(load(absent, missing="fill"))
-    assert "height is missing from all or most rows whose 'site' is south," in warning
+    assert all(name in warning for name in ("--ignore height", "'site'", "south"))
     anywhere = people.assign(height=people.height.mask(people.index % 2 == 0))
     assert not warnings_of(load(anywhere, missing="fill"))
 
@@ -168,7 +173,7 @@ def test_a_nuisance_that_fixes_the_target(people, load):
         {"income": sites - noise, "site": sites + noise},
     ):
         (warning,) = warnings_of(load(people.assign(**columns)))
-        assert "'site' and 'income' are confounded: their association is 1.00" in warning
+        assert all(name in warning for name in ("'site'", "'income'", "1.00"))
     pairs = [f"s{n // 2}" for n in range(60)]  # small groups often agree by chance
     assert not warnings_of(load(people.assign(site=pairs)))
 
@@ -185,7 +190,7 @@ def test_counts(people, load, tmp_path):
     rng, roles = np.random.default_rng(0), people[["id", "site", "income"]]
     reads = pd.DataFrame(rng.negative_binomial(1, 0.05, (60, 10))).add_prefix("gene")
     (warning,) = warnings_of(load(roles.join(reads)))
-    assert "raw counts" in warning and "logarithms" in warning
+    assert "counts" in warning and "logarithms" in warning
     assert not warnings_of(load(roles.join(np.log1p(reads))))
 
     rare = np.c_[rng.poisson(1, (60, 9)), np.arange(60) % 7 == 0]

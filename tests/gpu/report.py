@@ -8,7 +8,8 @@ from chainer_acvae import AcvaeError, methods
 from chainer_acvae.training import environment
 
 CHECKS = {
-    "The GPU tests": "pytest -m gpu --no-skips -q --tb=short",
+    # The oracle's tests have none for a GPU, and are skipped as a whole without PyTorch.
+    "The GPU tests": "pytest -m gpu --ignore tests/parity --no-skips -q --tb=short",
     "The CPU's hash, and the time for 100 epochs": "chainer_acvae.cli verify portable --device 0",
     "The step": "benchmarks.step --device 0 --threads 1",
 }

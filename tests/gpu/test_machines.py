@@ -6,15 +6,16 @@ import pickle
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import chainer_acvae
-from chainer_acvae.core import Config
+from chainer_acvae.core import Config, devices
 from chainer_acvae.core.compat import cuda
 from chainer_acvae.core.devices import gpu_problem
-from chainer_acvae.experiments.grid import read_grid
+from chainer_acvae.sweeps.grid import read_grid
 from parity.checking.tolerances import RELATIVE
 
 WITHOUT_CUPY = "import sys; sys.modules['cupy'] = None\n"
@@ -72,14 +73,15 @@ def test_an_estimator_takes_cupy_arrays_and_opens_without_cupy(gpu, tmp_path):
     rng = np.random.default_rng(0)
     x, s = rng.normal(size=(40, 3)), rng.integers(2, size=40)
     encoder = chainer_acvae.InvariantEncoder(epochs=1, device=gpu, random_state=0)
-    codes = encoder.fit_transform(x, sensitive_features=s)
-    on_gpu = encoder.fit_transform(cuda.cupy.asarray(x), sensitive_features=cuda.cupy.asarray(s))
+    codes = encoder.fit(x, sensitive_features=s).transform(x, seed=1)
+    rows, groups = map(cuda.cupy.asarray, (x, s))
+    on_gpu = encoder.fit(rows, sensitive_features=groups).transform(rows, seed=1)
     np.testing.assert_array_equal(on_gpu, codes)
 
     (tmp_path / "fitted.pkl").write_bytes(pickle.dumps((encoder, x, s)))
     program = WITHOUT_CUPY + (
         "import pickle; encoder, x, s = pickle.load(open(sys.argv[1], 'rb'))\n"
-        "print(encoder.transform(x, sensitive_features=s).tolist())"
+        "print(encoder.transform(x, sensitive_features=s, seed=1).tolist())"
     )
     found = json.loads(python("-c", program, tmp_path / "fitted.pkl"))
     np.testing.assert_allclose(found, codes, atol=RELATIVE["float32"] * np.abs(codes).max())
@@ -101,7 +103,7 @@ def test_a_driver_without_cupy_is_told_what_to_install(train, tmp_path, driver):
 def test_a_full_gpu_is_passed_over_and_named(emulator, train, tmp_path):
     machine = {"CPU_CUDA_DEVICES": "2", "CPU_CUDA_FULL": "0"}
     printed = command(*train, "--epochs=1", "--out", tmp_path, **machine)
-    assert "GPU 0 is unusable" in printed and "out of memory" in printed
+    assert "GPU 0" in printed and "out of memory" in printed
     assert "Device: GPU 1" in printed
 
 
@@ -134,3 +136,12 @@ def test_the_benchmark_goes_on_without_peers_that_have_no_cuda(emulator, mnist, 
 
     assert not list(working_peers(Config(device="0"), mnist))
     assert capsys.readouterr().out.count("is left out") == len(PEERS)
+
+
+def test_a_machine_with_no_driver_is_not_sent_to_cuda_12(monkeypatch):
+    cuda = mock.Mock()
+    cuda.cupy.cuda.runtime.driverGetVersion.return_value = 0  # as CUDA documents
+    cuda.cupy.cuda.runtime.getDeviceCount.side_effect = RuntimeError("cudaErrorInsufficientDriver")
+    monkeypatch.setattr(devices, "cuda", cuda)
+    problem = devices.gpu_problem(0)
+    assert "driver" in problem and "cuda12" not in problem

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from chainer_acvae import methods
+from chainer_acvae.core.arrays import to_host
 from chainer_acvae.core.compat import cuda
-from chainer_acvae.core.devices import to_host
 from chainer_acvae.data import Dataset
 from chainer_acvae.nn import weights_sha256
 from tests.small_runs import assert_same_bits, made_up, trained
@@ -40,6 +40,18 @@ def test_elementwise_work_keeps_denormals_and_fuses_nothing(gpu):
         assert to_host(found).tobytes() == (x * y + z).tobytes()
 
 
+@pytest.mark.gpu
+def test_narrow_products_and_the_terms_of_a_loss_are_spread_over_the_card(gpu):
+    from chainer_acvae.engines.kernels.portable.gpu import GpuKernels
+
+    kernels, ones = GpuKernels(), lambda *shape: cuda.cupy.ones(shape, "float32")
+    with kernels.recording() as recording:
+        kernels.dot(ones(100, 500), ones(500, 40))
+        kernels.sum(kernels.log_softmax(ones(100, 10)), axis=0)
+    product, terms, total = (np.prod(grid) for _, grid, _, _ in recording.calls)
+    assert (product, terms, total) == (13 * 5, -(-1000 // 128), 1)
+
+
 def ptx(source, options):
     nvrtc = cuda.cupy.cuda.nvrtc
     program = nvrtc.createProgram(source, "kernel.cu", [], [])
@@ -58,9 +70,9 @@ def liberties(source, options):
 
 @pytest.mark.gpu
 def test_the_ptx_of_every_kernel_rounds_as_written(gpu, monkeypatch):
-    from chainer_acvae.engines.kernels.portable.gpu import modules
+    from chainer_acvae.engines.kernels.portable.gpu import LARGE, SMALL, modules
 
-    sources, kernel = set(), modules.kernel
+    sources, kernel = {modules.FUNCTIONS + LARGE.source}, modules.kernel
 
     def noting(source, name):
         sources.add(modules.FUNCTIONS + source)
@@ -71,9 +83,9 @@ def test_the_ptx_of_every_kernel_rounds_as_written(gpu, monkeypatch):
         trained(
             made_up("float32"), method=method, lambda_=2, engine="portable", device=gpu, epochs=1
         )
-    assert len(sources) > 20 and modules.FUNCTIONS + modules.LAYERS in sources
+    assert len(sources) > 20 and modules.FUNCTIONS + SMALL.source in sources
     assert set().union(*(liberties(source, modules.OPTIONS) for source in sources)) == set()
-    cupys_way = liberties(modules.FUNCTIONS + modules.LAYERS, ["--ftz=true"])
+    cupys_way = liberties(modules.FUNCTIONS + LARGE.source, ["--ftz=true"])
     assert {"fma.rn.ftz.f32", "add.ftz.f32"} <= cupys_way
 
 
@@ -130,7 +142,7 @@ def test_the_emulator_refuses_what_may_not_be_captured(emulator, work):
 
 
 @pytest.mark.emulator
-@pytest.mark.parametrize("why", ["CaptureInvalidated", "did not give the tape's bits"])
+@pytest.mark.parametrize("why", ["CaptureInvalidated", "bits"])
 def test_a_graph_that_fails_or_differs_is_named_once_and_dropped(emulator, monkeypatch, why):
     end = cuda.cupy.cuda.Stream.end_capture
 
@@ -143,7 +155,7 @@ def test_a_graph_that_fails_or_differs_is_named_once_and_dropped(emulator, monke
 
     monkeypatch.setattr(cuda.cupy.cuda.Stream, "end_capture", faulty)
     options = {"engine": "portable", "epochs": 2, "batch_size": 10}
-    with pytest.warns(UserWarning, match=f"Steps are not replayed.*{why}") as said:
+    with pytest.warns(UserWarning, match=f"not replayed.*{why}") as said:
         found = trained(made_up("float32"), device="0", **options)
     assert len(said) == 1
     assert_same_bits(found, trained(made_up("float32"), device="cpu", **options))

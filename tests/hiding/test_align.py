@@ -70,11 +70,12 @@ def test_the_kl_is_to_each_groups_own_gaussian(leaky, aligned):
     assert saved.evaluate(model, many)["kl"] == pytest.approx(np.mean(expected), abs=0.05)
 
 
+@pytest.mark.usefixtures("one_noise")
 def test_an_aligned_model_is_stored_whole_under_a_version_of_its_own(leaky, aligned):
     (model, folder), table = aligned, leaky[1]
     for again in chainer_acvae.load(folder), pickle.loads(pickle.dumps(model)):
         assert again.encode(table).tobytes() == model.encode(table).tobytes()
-    for path, version in (folder, 3), (leaky[0], 1):
+    for path, version in (folder, 6), (leaky[0], 6):
         with h5py.File(path / "model.h5") as file:
             assert file.attrs["format_version"] == version
 
@@ -91,13 +92,12 @@ def test_onnx_runtime_follows_every_kind_of_step(aligned, acvae, tmp_path, devia
     bends = Aligner(model, dataset.train, 0).alignment("quantile", 0.5).steps[1]
     model = copied(model, Alignment((*model.alignment.steps, *flow.layers, old, bends), deviation))
     model.save(tmp_path / "model.h5")
-    with h5py.File(tmp_path / "model.h5") as file:
-        assert file.attrs["format_version"] == 4
     assert "aligned" in acvae("export", tmp_path, "-o", tmp_path / "m.onnx")
     feed = {"x": rows.x, "s": np.eye(3)[rows.s[:, 0].astype(int)], "to": np.eye(3)[[1] * len(rows)]}
+    feed = {name: array.astype("float32") for name, array in feed.items()}
     feed["noise"] = stream(0, "codes").standard_normal((len(rows), 4))
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
-    z, decoded = session.run(None, {name: a.astype("float32") for name, a in feed.items()})
+    z, decoded = session.run(None, feed)
     redrawn = model.reconstructions(z, np.ones_like(rows.s))
     for found, expected in (z, model.codes(rows.x, rows.s)), (decoded[:, :4], redrawn):
         np.testing.assert_allclose(found, expected, 0, RELATIVE["float32"] * abs(expected).max())
@@ -149,7 +149,7 @@ def test_each_map_has_its_steps_and_a_blur_is_kept_even_without_any(
     fitted = Aligner(model, dataset.train, 0)
     blurred, sharp = (fitted.aligned_model(fitted.alignment(kind, blur)) for blur in (0.5, None))
     assert blurred.alignment.kinds() == steps and blurred.alignment.deviation > 0
-    assert (sharp is model) == (kind == "none")
+    assert sharp.alignment.kinds() == steps and sharp.alignment.deviation is None
 
 
 def test_the_quantile_map_is_given_the_target_and_the_room(train, make_sites, monkeypatch):
@@ -174,7 +174,7 @@ def test_the_rows_held_out_leave_one_of_every_group_beside_a_continuous_nuisance
 
 
 def test_codes_without_fresh_noise_are_warned_of(leaky, aligned):
-    for options in {"mean": True}, {"noise": "row"}:
+    for options in {"mean": True}, {"noise": "row", "seed": 1}:
         with pytest.warns(UserWarning, match="gives the group away"):
             aligned[0].encode(leaky[1], **options)
 
@@ -184,8 +184,7 @@ def test_what_cannot_be_done_is_refused_and_nothing_is_lost(leaky, aligned, refu
     before = (run / "model.h5").read_bytes()
     assert "already holds" in refused("align", run, "--out", run)
     assert "already holds" in refused("align", run, "--out", folder)
-    assert "aligned already" in refused("align", folder, "--out", new)
-    assert "above 0" in refused("align", run, "--out", new, "--blur", 0)
+    assert "from 1e-12" in refused("align", run, "--out", new, "--blur", 0)
     assert "to 1e+06" in refused("align", run, "--out", new, "--blur", 1e300)
     assert "align.json says which" in refused("verify", folder)
     table.drop(columns="site").to_csv(tmp_path / "rows.csv", index=False)
@@ -232,7 +231,7 @@ def test_every_command_works_with_several_nuisances(train, make_sites, acvae, tm
     assert correlations.abs().max() < 0.15
     acvae("predict", out, rows, "-o", tmp_path / "y.csv")
     acvae("transfer", out, rows, "--to", "site=a", "--to", "age=1", "-o", tmp_path / "x.csv")
-    assert "adversary R2[age]" in acvae("evaluate", out, "--device", device)
+    assert "adversary_r2[age]" in acvae("evaluate", out, "--json", "--device", device)
 
 
 @pytest.mark.slow

@@ -241,3 +241,17 @@ def test_held_out_rows_say_whether_small_groups_get_covariances_of_their_own(dif
     rows = posteriors(np.c_[a, (-1) ** (groups * differ) * a + 0.5 * b], groups)
     steps = linear.linear_steps(rows, np.arange(1_200) < 400, Layout.of(categorical=(40,)), rng)
     assert (np.ptp(steps[1].matrices[:, 0, 1]) > 1) == differ
+
+
+def test_many_groups_alike_do_not_outvote_a_small_one_that_differs():
+    rng, groups = np.random.default_rng(11), np.arange(4_000) % 100
+    white = rng.standard_normal((len(groups), 8))
+    z = white.copy()
+    z[groups == 0, 0] += 2.5
+    z[groups == 1, 1] *= 4
+    rows, layout = posteriors(z, groups), Layout.of(categorical=(100,))
+    steps = linear.linear_steps(rows, rng.random(len(rows)) < 0.15, layout, rng)
+    u = through(steps, z, rows.given)[0]
+    assert abs(u[groups == 0, 0].mean()) < 0.3
+    assert u[groups == 1, 1].std() < 1.4  # 40 rows and a prior of 32 leave 4 / √((640 + 32) / 72)
+    assert np.square(u - white)[groups > 1].mean() < 0.005  # and the others stay as they are

@@ -10,10 +10,10 @@ from scipy import stats
 import chainer_acvae
 from chainer_acvae import cli
 from chainer_acvae.auditing import quick
-from chainer_acvae.auditing.adversaries import PATIENT
+from chainer_acvae.auditing.adversaries import DENSITIES, PATIENT
 from chainer_acvae.auditing.rows import Pair
-from chainer_acvae.experiments import sweep, tuning
-from chainer_acvae.experiments.trials import write_trial
+from chainer_acvae.sweeps import sweep, tuning
+from chainer_acvae.sweeps.trials import write_trial
 from chainer_acvae.tuning import plan, trial
 
 pytestmark = pytest.mark.usefixtures("hasty")
@@ -52,12 +52,14 @@ def stored(path):
     return json.loads(path.read_text())
 
 
+@pytest.mark.slow
 def test_a_certified_search_ends_in_a_quantile_map_whose_bound_is_within_the_limit(tune, tmp_path):
     people(4_000).to_csv(tmp_path / "rows.csv", index=False)  # fewer give too rough an estimate
     status, printed = tune("--max-leak=0.66", "--certified")
     record, audit = (stored(tmp_path / "out" / name) for name in ("tune.json", "audit.json"))
     assert status == 0 and record["met"] and record["chosen"]["map"] == "quantile"
     assert audit["bound"]["auc"] <= 0.66 and "No adversary can exceed" in printed
+    assert record["proven"] and "proven" in printed.splitlines()[-1]
     assert "at most" not in printed and "keep little else" in printed and "add up" in printed
     fresh, model = people(6_000, 2), chainer_acvae.load(tmp_path / "out")
     z, ones = model.encode(fresh)[:, 0], fresh.group == 1
@@ -67,6 +69,7 @@ def test_a_certified_search_ends_in_a_quantile_map_whose_bound_is_within_the_lim
     assert quantile["leak"] < 0.6 < plain["leak"] and quantile["kept"] > 0.75
 
 
+@pytest.mark.slow
 def test_test_rows_change_no_choice_and_can_only_fail_the_search(tune, tmp_path, monkeypatch):
     attack, tried = quick.attack, set()
     monkeypatch.setattr(quick, "attack", lambda who, *rest: tried.add(who) or attack(who, *rest))
@@ -74,7 +77,10 @@ def test_test_rows_change_no_choice_and_can_only_fail_the_search(tune, tmp_path,
     monkeypatch.setattr(
         "chainer_acvae.tuning.search.baselines", lambda d, *_: {"x": Pair(d.train.x, d.test.x)}
     )
-    assert tune("--max-leak=0.62")[0] == 0 and PATIENT in tried
+    monkeypatch.setattr("chainer_acvae.auditing.whole.obstacle", lambda *arguments: "there is none")
+    status, printed = tune("--max-leak=0.62")
+    assert status == 0 and {PATIENT, DENSITIES, DENSITIES._replace(among="training")} <= tried
+    assert "no adversary found more" in printed.splitlines()[-1] and "proven" not in printed
     other = people(1_000, 1)
     other.assign(x=other.x + 3 * other.group).to_csv(tmp_path / "test.csv", index=False)
     status, printed = tune("--max-leak=0.62", out="other")

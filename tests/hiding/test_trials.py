@@ -144,13 +144,13 @@ def test_a_trial_is_scored_on_the_held_out_rows_under_each_map_and_blur(
     model = SimpleNamespace(has_noise=has_noise, config=Config())
     monkeypatch.setattr(trial, "_trained", lambda *_: model)
     monkeypatch.setattr(trial, "Aligner", Maps)
-    monkeypatch.setattr(trial.Judge, "__call__", lambda self, rows: tuple(map(len, rows)))
+    monkeypatch.setattr(trial.Judge, "__call__", lambda self, rows, also: tuple(map(len, rows)))
     monkeypatch.setattr(trial, "bound", lambda rows, c, *_: (len(rows), c[:20].sum()))
-    found = trial.run_trial(Config(device="cpu"), dataset, maps)[1]
+    found = trial.run_trial(Config(device="cpu"), dataset, dataset, maps)[1]
     assert [each.blur for each in found] == blurs
     assert {(each.scores, each.bound) for each in found} == {((60, 40), (40, 10))}
     dataset = people(60, 40, (GROUP, AGE))
-    assert trial.run_trial(Config(device="cpu"), dataset, maps)[1][0].bound is None
+    assert trial.run_trial(Config(device="cpu"), dataset, dataset, maps)[1][0].bound is None
 
 
 @pytest.mark.parametrize(

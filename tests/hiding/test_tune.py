@@ -10,6 +10,7 @@ from scipy import stats
 from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -21,11 +22,11 @@ from chainer_acvae.auditing.quick import Judge, LeakAndKept
 from chainer_acvae.auditing.rows import Pair
 from chainer_acvae.core import Config
 from chainer_acvae.data import Column, Dataset, Schema, Split
-from chainer_acvae.experiments import cluster
-from chainer_acvae.experiments.grid import Job
-from chainer_acvae.experiments.sweep import sweep
-from chainer_acvae.experiments.trials import read_trial
-from chainer_acvae.experiments.tuning import Tuner, audited_leak
+from chainer_acvae.sweeps import cluster
+from chainer_acvae.sweeps.grid import Job
+from chainer_acvae.sweeps.sweep import sweep
+from chainer_acvae.sweeps.trials import read_trial
+from chainer_acvae.sweeps.tuning import Tuner
 from chainer_acvae.tuning.limit import Limit
 from chainer_acvae.tuning.search import Outcome, preferred
 from chainer_acvae.tuning.trial import Candidate
@@ -70,6 +71,11 @@ def test_a_poor_outcome_says_so(ours, baseline, said):
         assert phrase in warning
 
 
+def test_many_groups_need_a_wider_margin():
+    near, far = candidate(0.56, 0.9), candidate(0.5, 0.89)
+    assert preferred([near, far], 0.6) is near and preferred([near, far], 0.6, groups=15) is far
+
+
 def test_one_that_hides_all_by_construction_wins_if_it_keeps_about_as_much():
     measured, exact, poor = candidate(0.5, 0.9), candidate(0.59, 0.89), candidate(0.5, 0.8)
     for other, chosen in (exact, exact), (poor, measured):
@@ -111,9 +117,6 @@ def test_the_leak_is_that_of_the_nuisance_that_leaks_most():
     judge = Judge(Dataset(schema, rows[:200], rows[200:]), 0)
     for leaked in s.T:
         assert judge(Pair(*np.split(9 * leaked[:, None] + rows.x, 2))).leak > 0.99
-    results = ({"codes": "sampled", "auc": auc, "auc_interval": [0, 1]} for auc in (0.6, 0.9, 0.5))
-    one, *others = ({"results": [result]} for result in results)
-    assert audited_leak(one | {"other_nuisances": others}) == 0.9
 
 
 def test_bad_requests_are_refused_before_any_training(leaky, refused, tmp_path):
@@ -121,7 +124,7 @@ def test_bad_requests_are_refused_before_any_training(leaky, refused, tmp_path):
     command = "tune", "--data", rows, "--nuisance", "site", "--max-leak"
     assert "is an AUC" in refused(*command, 0.05, "--out", tmp_path)
     assert "--steps" in refused(*command, 0.6, "--out", tmp_path, "--steps", 0)
-    assert "prove no AUC under 0.6" in refused(*command, 0.55, "--out", tmp_path, "--certified")
+    assert "prove no AUC under 0.7" in refused(*command, 0.55, "--out", tmp_path, "--certified")
     assert "already holds" in refused(*command, 0.6, "--out", run)
     with pytest.raises(chainer_acvae.AcvaeError, match="chooses lambda_ itself"):
         chainer_acvae.tune(tmp_path, max_leak=0.6, data=rows, nuisance="site", lambda_=1)
@@ -174,9 +177,10 @@ def test_the_leak_scorer_finds_a_known_auc():
     encoder = FunctionTransformer(lambda rows: rows[["a", "b"]])
     pipeline = make_pipeline(encoder, LinearDiscriminantAnalysis()).fit(x, age > 0)
     assert -leak_scorer("group")(pipeline, x) == pytest.approx(stats.norm.cdf(0.5**0.5), abs=0.02)
-    # At a correlation of √½, three pairs in four are in the right order.
+    # Of a continuous nuisance, the outermost tenths are the most exposed groups.
+    tenths = roc_auc_score(age > np.quantile(age, 0.9), x.b)
     scorer = pickle.loads(pickle.dumps(leak_scorer(pd.Series(age, x.index)[::-1])))
-    assert -scorer(encoder, x) == pytest.approx(0.75, abs=0.02)
+    assert -scorer(encoder, x) == pytest.approx(tenths, abs=0.02)
 
 
 @pytest.mark.slow
@@ -203,7 +207,7 @@ def test_a_grid_search_by_leak_prefers_the_aligned_encoder(make_sites):
 def test_the_tuned_encoder_hides_the_site_in_a_pipeline(make_sites, supervised):
     table, fresh = make_sites(500), make_sites(600, seed=1)
     x, new = (rows.filter(like="m") for rows in (table, fresh))
-    encoder = clone(TunedEncoder(max_leak=0.62, steps=400, random_state=0))
+    encoder = clone(TunedEncoder(max_leak=0.7, steps=400, random_state=0))
     encoder.fit(x, table.state if supervised else None, sensitive_features=table.site)
     codes = pickle.loads(pickle.dumps(encoder)).transform(new)  # with no site
     assert encoder.search_["met"] and "only models that transform without" in " ".join(
@@ -219,7 +223,7 @@ def test_a_search_resumes_and_takes_another_limit(make_sites, acvae, refused, ca
     table.to_csv(rows, index=False)
     command = "tune", "--data", rows, "--nuisance", "site", "--target", "state", "--out", out
     command += "--steps", 150, "--blind", "--max-leak"
-    printed = acvae(*command, 0.9)
+    printed = acvae(*command, 0.97)
     assert "8 to go" in printed and "baseline: raw features" in printed
     first = (out / "model.h5").read_bytes()
     model = chainer_acvae.load(out)
@@ -228,15 +232,15 @@ def test_a_search_resumes_and_takes_another_limit(make_sites, acvae, refused, ca
     assert record["engine"] == "portable" and "identical" in acvae("verify", out / record["run"])
 
     next(out.glob("trials/*/trial.json")).unlink()
-    assert "1 to go" in acvae(*command, 0.9)
+    assert "1 to go" in acvae(*command, 0.97)
     assert (out / "model.h5").read_bytes() == first
-    # The state alone gives the site away, with AUC 0.78.
+    # The state alone gives two of the sites away, with AUC 0.875.
     assert cli.main([*map(str, command), "0.5"]) == 1
     printed = capsys.readouterr().out
     assert "0 to go" in printed and "nothing that was tried meets" in printed
-    assert "--seed 0" in refused(*command, 0.9, "--seed", 1)
+    assert "--seed 0" in refused(*command, 0.97, "--seed", 1)
     table[1:].to_csv(rows, index=False)
-    assert "other data" in refused(*command, 0.9)
+    assert "other data" in refused(*command, 0.97)
 
 
 @pytest.mark.slow

@@ -37,7 +37,10 @@ def no_curves(monkeypatch):
 def run_onnx():
     def run(path, **given):
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-        feed = {each.name: given[each.name].astype("float32") for each in session.get_inputs()}
+        types = {"tensor(float)": "float32", "tensor(double)": "float64"}
+        feed = {
+            each.name: given[each.name].astype(types[each.type]) for each in session.get_inputs()
+        }
         return dict(
             zip([o.name for o in session.get_outputs()], session.run(None, feed), strict=True)
         )

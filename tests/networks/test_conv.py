@@ -56,7 +56,7 @@ def run(signals, tiny, tmp_path_factory):
 
 def test_it_learns_a_frequency_and_answers_in_the_users_units(run, signals, acvae, tmp_path):
     config, (x, s, y) = json.loads((run / "config.json").read_text()), np.load(signals).values()
-    assert [config[key] for key in ("network", "engine", "format_version")] == ["conv", "stock", 5]
+    assert [config[key] for key in ("network", "engine", "format_version")] == ["conv", "stock", 6]
     model = pickle.loads(pickle.dumps(chainer_acvae.load(run)))
     assert (model.predict(x, mean=True) == y).mean() > 0.95
     acvae("transfer", run, signals, "--to=1", "--mean", "-o", tmp_path / "moved.npz")
@@ -116,18 +116,11 @@ def test_colour_images_stay_images(acvae, run_onnx, tmp_path, first):
     np.testing.assert_allclose(expit(found["decoded"]), model.decode(found["z"], 1), atol=1e-4)
 
 
-def test_a_perceptron_flattens_colour_images_as_it_did_and_says_how_not_to(tmp_path):
-    x = np.random.default_rng(0).integers(256, size=(30, 4, 5, 3)).astype("uint8")
-    np.savez(file := tmp_path / "rgb.npz", x=x, s=np.arange(30) % 2)
-    dataset = data.load(methods.configure(data=file))
-    assert len(dataset.schema.features) == 60 and "--network conv" in dataset.notes[-1]
-
-
 @pytest.mark.parametrize(
     ("highest", "dtype", "network", "advice"),
     [
-        (256, "int64", "mlp", "x.astype('uint8'), and give --network conv."),
-        (256, "float32", "conv", "x.astype('uint8')."),
+        (200, "int64", "mlp", "--kind 'x*=pixel'."),
+        (200, "float32", "conv", "--kind 'x*=pixel'."),
         (999, "int64", "mlp", "is flattened; --network conv keeps its shape."),
         (999, "int64", "conv", "scaled by channel."),
     ],
@@ -163,7 +156,7 @@ def test_python_is_told_of_arguments_and_not_of_flags(tiny):
         chainer_acvae.InvariantEncoder(network="conv", **tiny).fit(x, sensitive_features=s)
     for settings, words in [
         ({"network": "conv", "kinds": {"x0": "categorical"}}, "so kinds cannot"),
-        ({"cond": "full"}, "method='invariant' takes cond partial"),
+        ({"cond": "full", "lambda_": 1}, "method='invariant' takes cond partial"),
     ]:
         with pytest.raises(AcvaeError, match=words):
             chainer_acvae.InvariantEncoder(**settings).fit(x, sensitive_features=s)

@@ -52,7 +52,7 @@ def test_rounding_is_no_mismatch():
     assert mismatch([[np.nan]], [[1]])
 
 
-def model_with(*layers, shape=(2, 9)):
+def model_with(*layers, shape=(2, 9), dtype="float32"):
     """An untrained model whose encoder is these layers, and then a linear one."""
 
     def networks(spec):
@@ -61,7 +61,7 @@ def model_with(*layers, shape=(2, 9)):
     features = tuple(Column(f"x{n}", "gaussian") for n in range(np.prod(shape)))
     schema = Schema(Column("s", "gaussian"), features=features, signal_shape=shape)
     config = methods.configure(network=networks, cond="basic", latent=2, hidden=2, device="cpu")
-    return chainer_acvae.Model(methods.build(config, schema.layouts), schema)
+    return chainer_acvae.Model(methods.build(config.replace(dtype=dtype), schema.layouts), schema)
 
 
 LAYERS = {
@@ -89,6 +89,35 @@ def test_onnx_runtime_computes_what_chainer_does(run_onnx, tmp_path, name):
     x = np.random.default_rng(0).normal(size=(7, len(model.schema.features))).astype("float32")
     z = run_onnx(tmp_path / "m.onnx", x=x, noise=np.zeros((7, 2)))["z"]
     np.testing.assert_allclose(z, model.codes(x, None, mean=True), rtol=1e-4, atol=1e-5)
+
+
+IN_FLOAT64 = {
+    "activations": lambda: [lambda h: F.elu(F.leaky_relu(h, 0.3), 0.7)],
+    "pooling": lambda: [
+        lambda h: F.average_pooling_1d(F.max_pooling_1d(h, 2), 3, 1, 1),
+        lambda h: F.average_pooling_1d(h, 3, 2, 1, pad_value=None),
+    ],
+    "convolutions": lambda: [
+        L.Convolution1D(2, 4, 2, dilate=2, groups=2, nobias=True),
+        L.Deconvolution1D(4, 6, 3, 2, 1, outsize=(14,), groups=2),
+    ],
+    "2-D": lambda: [
+        L.Convolution2D(2, 3, (3, 2), (1, 2), (1, 0), initial_bias=np.arange(3)),
+        L.Deconvolution2D(3, 2, 3, (2, 1), initial_bias=np.arange(2)),
+        lambda h: F.average_pooling_2d(h, (2, 1)),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", IN_FLOAT64)
+def test_onnx_runtime_keeps_the_digits_of_float64(run_onnx, tmp_path, name):
+    with chainer.using_config("dtype", np.dtype("float64")):
+        shape = (2, 5, 9) if name == "2-D" else (2, 9)
+        model = model_with(*IN_FLOAT64[name](), shape=shape, dtype="float64")
+    export.write(model, tmp_path / "m.onnx", "encoder")
+    x = np.random.default_rng(0).normal(size=(7, len(model.schema.features)))
+    z = run_onnx(tmp_path / "m.onnx", x=x, noise=np.zeros((7, 2)))["z"]
+    np.testing.assert_allclose(z, model.codes(x, None, mean=True), rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize(

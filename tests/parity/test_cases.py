@@ -44,10 +44,10 @@ def test_a_committed_case_has_not_drifted_from_the_code(name):
 def test_a_recording_that_the_reference_disputes_is_refused():
     case = SUITE["wang-op-kl-float64"]
     recording = run(case)
-    with pytest.raises(parity.ParityError, match="at unit/value.*gives 10.1 and the reference 10"):
+    with pytest.raises(parity.ParityError, match="unit/value.* 10.1 .* 10"):
         confirmed(case, recording | {"unit/value": np.array(10.1)})
     del recording["wide/value"]
-    with pytest.raises(parity.ParityError, match="only one .* has wide/value"):
+    with pytest.raises(parity.ParityError, match="wide/value"):
         confirmed(case, recording)
 
 
@@ -61,5 +61,5 @@ def test_a_case_of_a_later_format_is_refused(tmp_path):
 
 def test_a_truncated_case_is_refused(tmp_path):
     (tmp_path / "cut.h5").write_bytes((VECTORS / "wang-op-kl-float64.h5").read_bytes()[:5000])
-    with pytest.raises(parity.ParityError, match="cannot read the case"):
+    with pytest.raises(parity.ParityError, match="cut.h5"):
         parity.load_case(tmp_path / "cut.h5")

@@ -49,7 +49,7 @@ def test_the_report_gives_the_earliest_tensor_and_its_worst_element():
     assert (d.tensor, d.step, d.index, d.elements_wrong) == (name, 2, (7, 2), 2)
     assert (d.got, d.expected) == (wrong[name][7, 2], CASE.expected[name][7, 2])
     assert d.tolerance == CASE.tolerances[name]
-    assert "No catalogued mistake" in str(report) and later.tensor == "step3/main/loss"
+    assert not report.findings[0].causes and later.tensor == "step3/main/loss"
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(0.9, "pass"), (1.1, "fail")])
@@ -62,7 +62,7 @@ def test_the_stated_tolerance_is_the_boundary(factor, verdict):
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_non_finite_values_never_pass(value):
     report = parity.check(CASE, GOOD | {"step3/adversary/loss": value})
-    assert report.verdict == "fail" and "never passes" in str(report)
+    assert report.verdict == "fail" and "NaN" in str(report)
     parsed = json.loads(json.dumps(report.as_json(), allow_nan=False))
     assert parsed["findings"][0]["difference"]["got"] == str(value)
 
@@ -70,34 +70,37 @@ def test_non_finite_values_never_pass(value):
 def test_a_partial_answer_is_not_a_pass():
     report = parity.check(CASE, losses_of(GOOD))
     assert report.verdict == "partial" and not report
-    assert len(report.missing) == len(GOOD) - 6 and "not supplied" in str(report)
+    assert len(report.missing) == len(GOOD) - 6 and "main/z" in str(report)
     assert report.verdict == "partial", "printing a report must not change it"
-    parity.assert_matches(CASE, losses_of(GOOD), allow_partial=True)
-    with pytest.raises(AssertionError, match="PARTIAL"):
-        parity.assert_matches(CASE, losses_of(GOOD))
+    assert report.acceptable(allow_partial=True)
 
 
 def test_an_empty_answer_fails_even_where_partial_ones_are_allowed():
-    with pytest.raises(AssertionError, match="the answer is empty"):
-        parity.assert_matches(CASE, {}, allow_partial=True)
+    report = parity.check(CASE, {})
+    assert not report.acceptable(allow_partial=True) and "empty" in str(report)
+
+
+def test_only_a_pass_ends_with_what_was_not_judged():
+    assert str(parity.check(CASE, GOOD)).splitlines()[1].startswith("  not judged: ")
+    assert "not judged" not in str(parity.check(CASE, losses_of(GOOD)))
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"step1/main/weight/encoder/l1/W": np.zeros((12, 5))}, "l1/W is transposed"),
-        ({"step1/main/z": np.zeros((3, 6, 4))}, "wrong shape: (3, 6, 4), not (18, 4)"),
-        ({"step1/main/lnvar": np.zeros(1)}, "unknown name; did you mean step1/main/ln_var?"),
+        ({"step1/main/weight/encoder/l1/W": np.zeros((12, 5))}, "l1/W.*transposed"),
+        ({"step1/main/z": np.zeros((3, 6, 4))}, r"main/z.*\(3, 6, 4\).*\(18, 4\)"),
+        ({"step1/main/lnvar": np.zeros(1)}, "lnvar.*step1/main/ln_var"),
     ],
 )
 def test_misfits_are_explained(change, message):
     report = parity.check(CASE, GOOD | change)
-    assert report.verdict == "fail" and message in str(report)
+    assert report.verdict == "fail" and re.search(message, str(report))
 
 
 def test_an_adversary_in_a_turn_that_has_none_is_explained():
     report = parity.check("wang-full-baseline-float64", {"step1/main/adversary/l1": 0})
-    assert "the main turn does not run the adversary" in str(report)
+    assert re.search("adversary/l1.*main turn", report.problems[0])
 
 
 def test_a_transposed_square_weight_is_recognised_by_its_values():
@@ -118,10 +121,10 @@ def test_objects_are_refused_and_never_unpickled(tmp_path):
             return (tmp_path / "sprung").touch, ()
 
     np.savez(tmp_path / "answer.npz", loss=np.array([Trap()]))
-    with pytest.raises(parity.ParityError, match="cannot read the answer"):
+    with pytest.raises(parity.ParityError, match="answer.npz"):
         parity.check(CASE, tmp_path / "answer.npz")
     assert not (tmp_path / "sprung").exists()
-    with pytest.raises(parity.ParityError, match="not real numbers"):
+    with pytest.raises(parity.ParityError, match="step1/main/loss"):
         parity.check(CASE, {"step1/main/loss": "1.5"})
 
 
@@ -154,7 +157,8 @@ def test_a_near_miss_of_a_known_mistake_does_not_get_its_name(dtype):
     case = parity.load_case(f"wang-full-adversarial-{dtype}")
     assert findings(run(case, KlTooLarge), case) == [("step1/main/kl", [])]
     (finding,) = parity.check(case, run(case, UnusualEpsilon)).findings
-    assert [cause.diagnosis for cause in finding.causes] == ["Adam's epsilon is 1e-06."]
+    (cause,) = finding.causes
+    assert cause.name == "adam-epsilon" and "1e-06" in cause.diagnosis
 
 
 class L2Decay(Reference):
@@ -162,13 +166,14 @@ class L2Decay(Reference):
         return super().adam(weight, gradient + 0.01 * weight, *state)
 
 
-def test_float32_losses_that_fit_a_mistake_by_chance_get_no_name_but_what_to_supply():
+def test_losses_that_fit_two_mistakes_get_both_and_what_to_supply():
     case = parity.load_case("wang-full-adversarial-float32")
     whole = run(case, L2Decay)
     report = parity.check(case, {n: a for n, a in whole.items() if n.endswith("main/loss")})
-    assert not report.findings[0].causes and "supply" in str(report)
-    assert any("/m/" in name for name in report.findings[0].settle)
-    assert "adds 0.01 times each weight" in str(parity.check(case, whole))
+    assert [c.name for c in report.findings[0].causes] == ["decay-in-adam", "decay-in-gradients"]
+    assert any("/grad/" in name for name in report.findings[0].settle)
+    (cause,) = parity.check(case, whole).findings[0].causes
+    assert cause.name == "decay-in-adam" and "0.01" in cause.diagnosis
 
 
 def test_a_clamped_log_variance_passes_ordinary_cases_but_not_extreme_ones():
@@ -179,22 +184,19 @@ def test_a_clamped_log_variance_passes_ordinary_cases_but_not_extreme_ones():
             return mean, ln_var.clip(-10, 10), lambda a, b: backward(a, b * inside)
 
     assert parity.check(CASE, run(CASE, Clamped))
-    for extreme, told in ("narrow", "from below at -10."), ("wide", "from above at 10."):
+    for extreme, told in ("narrow", r"-10\b.*floor"), ("wide", r" 10\b.*ceiling"):
         case = parity.load_case(f"wang-extreme-{extreme}-float32")
-        assert told in str(parity.check(case, run(case, Clamped)))
+        assert re.search(told, str(parity.check(case, run(case, Clamped))))
 
 
 @pytest.mark.parametrize(
-    ("name", "factor", "told"),
-    [
-        ("adversary/grad/adversary/l1/W", 20, "20 times the expected tensor, which is lambda"),
-        ("main/loss", 3, "3 times the expected tensor, which is k in"),
-        ("main/z", -0.37, "-0.37 times the expected tensor."),
-    ],
+    ("name", "factor"),
+    [("adversary/grad/adversary/l1/W", 20), ("main/loss", 3), ("main/z", -0.37)],
 )
-def test_a_constant_multiple_is_pointed_out(name, factor, told):
+def test_a_constant_multiple_is_pointed_out(name, factor):
     name = f"step1/{name}"
-    assert told in str(parity.check(CASE, GOOD | {name: factor * GOOD[name]}))
+    report = parity.check(CASE, GOOD | {name: factor * GOOD[name]})
+    assert f" {factor} " in report.findings[0].hint
 
 
 def test_precision_is_suspected_for_rounded_products_and_not_for_an_optimiser():
@@ -206,7 +208,7 @@ def test_precision_is_suspected_for_rounded_products_and_not_for_an_optimiser():
         def adam_step(self, m, v, t, rate):
             return super().adam_step(m, v, t, rate) + 1e-6 * m**2
 
-    assert "TF32, float16" in str(parity.check(CASE, run(CASE, HalfProducts)))
+    assert "TF32" in str(parity.check(CASE, run(CASE, HalfProducts)))
     for answer in run(CASE, Nesterov), losses_of(run(CASE, Nesterov)):
         report = parity.check(CASE, answer)
         assert report.verdict == "fail" and "precision" not in str(report)
@@ -219,10 +221,10 @@ def test_an_error_that_does_not_follow_from_an_unknown_one_is_not_folded():
     ]
 
 
-def test_two_mistakes_that_first_show_in_one_tensor_are_named_as_a_pair():
+def test_two_mistakes_that_first_show_in_one_tensor_ask_for_those_that_part_them():
     made = (likelihoods.NllAveragedOverPixels, posterior.KlAveragedOverDimensions)
-    pair = "kl-averaged-over-dimensions + nll-averaged-over-pixels"
-    assert findings(losses_of(simulate(CASE, made))) == [("step1/main/loss", [pair])]
+    first = parity.check(CASE, losses_of(simulate(CASE, made))).findings[0]
+    assert not first.causes and {"step1/main/kl", "step1/main/decoder/nll"} <= set(first.settle)
 
 
 def test_mistakes_behind_an_unknown_one_are_named_and_the_rest_is_judged():
@@ -239,8 +241,7 @@ def test_mistakes_behind_an_unknown_one_are_named_and_the_rest_is_judged():
     assert (statuses["KL"], statuses["reconstruction"], statuses["layers"]) == ("right",) * 3
     assert statuses["decoder's input"] == "not seen"
     assert report.declaration == {"optimiser": "torch_adam"}
-    inconsistent, choices_made = str(report).split("Differs from the paper")
-    assert "[adversary-sign-flipped]" in inconsistent and "[torch-adam]" in choices_made
+    assert [f.causes[0].inconsistent for f in report.findings[1:]] == [True, True, False]
 
 
 def test_declared_choices_pass_and_do_not_excuse_a_mistake():
@@ -260,20 +261,19 @@ def test_declared_choices_pass_and_do_not_excuse_a_mistake():
     assert finding.causes[0].name == "sigmoid-twice"
 
 
-@pytest.mark.parametrize(("sign", "name"), [(1, "epsilon-on-variance"), (-1, "log-determinant-")])
-def test_a_guard_on_the_variance_is_not_taken_for_rounding_and_hides_nothing(sign, name):
+@pytest.mark.parametrize(("sign", "names"), [(1, ["epsilon-on-variance"]), (-1, [])])
+def test_a_guard_on_the_variance_is_not_taken_for_rounding(sign, names):
     case = parity.load_case("moyer-op-kl-matrix-float64")
     mean, var = case.inputs["ordinary/mean"], np.exp(case.inputs["ordinary/ln_var"]) + 1e-8
     ratio, distance = var[:, None] / var, (mean[:, None] - mean) ** 2 / var
     matrix = (ratio + distance - 1 - sign * np.log(ratio)).sum(2) / 2
-    report = str(parity.check(case, {"ordinary/value": matrix}))
-    assert f"[{name}" in report and "single precision" not in report
+    assert findings({"ordinary/value": matrix}, case) == [("ordinary/value", names)]
 
 
 def test_mistakes_that_the_answer_cannot_tell_apart_are_all_given():
     report = parity.check("wang-op-kl-float64", {"unit/value": 20.0})  # two rows of 10 each
     names = [cause.name for cause in report.findings[0].causes]
-    assert names == ["kl-summed-over-rows", "kl-not-halved"] and "equally well" in str(report)
+    assert names == ["kl-summed-over-rows", "kl-not-halved"]
 
 
 def test_constant_weights_are_no_initialisation():

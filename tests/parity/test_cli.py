@@ -1,6 +1,7 @@
 """`python -m parity`, as a user runs it."""
 
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -52,28 +53,28 @@ def test_checking_needs_only_numpy_and_h5py(tmp_path):
     arguments = [sys.executable, "-c", script, "check", tmp_path / f"{ADAM}.npz"]
     result = subprocess.run(arguments, capture_output=True, text=True, cwd=VECTORS.parents[1])
     assert (result.returncode, result.stderr) == (1, "")
-    assert "epsilon is added after the bias correction" in result.stdout
+    assert "[torch-adam]" in result.stdout
 
 
 def test_a_folder_passes_only_if_it_answers_every_chosen_case(tmp_path, command):
     write_answers(tmp_path, "wang-op-adam-*")
     assert command("check", tmp_path, "--case", "wang-op-adam-*")[0] == 0
     status, text = command("check", tmp_path)
-    assert status == 3 and "no answer to" in text and "PARTIAL: 4 pass" in text
+    assert status == 3 and "moyer-extreme-narrow-float32" in text and "4 pass" in text
     assert command("check", tmp_path, "--allow-partial")[0] == 0
 
 
 def test_a_partial_answer_has_its_own_exit_code(tmp_path, command):
     write_answers(tmp_path, ADAM, lambda case: dict(list(run(case).items())[:5]))
     status, text = command("check", tmp_path, "--case", ADAM)
-    assert status == 3 and text.count("not supplied: 55") == 1 and "FAIL" not in text
+    assert status == 3 and text.count(" 55") == 1 and "FAIL" not in text
     assert command("check", tmp_path, "--case", ADAM, "--allow-partial") == (0, text)
 
 
 def test_one_diagnosis_is_spelt_out_once(tmp_path, command):
     write_answers(tmp_path, "wang-op-adam-*", lambda case: simulate(case, (TorchAdam,)))
     status, text = command("check", tmp_path, "--allow-partial")
-    assert status == 1 and text.count("[torch-adam]") == 1 and "the same diagnosis fits" in text
+    assert status == 1 and text.count("[torch-adam]") == 1 and "4 fail" in text
     status, text = command("check", tmp_path, "--json")
     result = json.loads(text)
     assert (status, result["version"], result["verdict"]) == (1, 1, "fail")
@@ -83,7 +84,7 @@ def test_one_diagnosis_is_spelt_out_once(tmp_path, command):
 def test_the_printed_declaration_accepts_the_answers(tmp_path, command):
     write_answers(tmp_path, "wang-op-adam-*", lambda case: simulate(case, (TorchAdam,)))
     check = "check", tmp_path, "--case", "wang-op-adam-*"
-    option = command(*check)[1].partition("To keep your choices, add ")[2].splitlines()[0]
+    option = re.search("--declare .*", command(*check)[1])[0]
     assert option == "--declare optimiser=torch_adam"
     assert command(*check, *option.split())[0] == 0
 
@@ -110,7 +111,7 @@ def hdf5_with_name(path, name):
 def test_a_malformed_answer_gets_one_line_that_names_it(tmp_path, command, write, content):
     write(tmp_path / ADAM, content)
     status, text = command("check", tmp_path)
-    assert (status, text.count("\n")) == (2, 1) and f"read the answer {tmp_path / ADAM}" in text
+    assert (status, text.count("\n")) == (2, 1) and str(tmp_path / ADAM) in text
 
 
 def test_many_cases_that_fail_for_one_unknown_reason_print_one_block(tmp_path, command):
@@ -120,20 +121,15 @@ def test_many_cases_that_fail_for_one_unknown_reason_print_one_block(tmp_path, c
 
     write_answers(tmp_path, "wang-*-kl-float32", lambda case: run(case, Softsign))
     status, text = command("check", tmp_path)
-    assert status == 1 and text.count("first difference") == 1 and "3 fail" in text
+    assert status == 1 and text.count("activations: ") == 1 and "3 fail" in text
 
 
-@pytest.mark.slow
-def test_answers_to_the_released_cases_pass_and_are_told_of_the_newer_ones(tmp_path, command):
-    write_answers(tmp_path, "*")
-    newer = list(tmp_path.glob("*-extreme-*"))
-    assert len(list(tmp_path.iterdir())) - len(newer) == 57
-    for path in newer[1:]:
-        path.unlink()
-    assert command("check", tmp_path, "--case", "*-extreme-*")[0] == 3
-    newer[0].unlink()
-    status, text = command("check", tmp_path)
-    assert status == 0 and "newer than these answers: moyer-extreme" in text
+def test_a_stored_case_that_names_an_edition_opens_and_counts_like_any(tmp_path, command):
+    with h5py.File(VECTORS / "wang-extreme-wide-float32.h5") as file:
+        assert file.attrs["edition"] == 2
+    write_answers(tmp_path, "wang-extreme-wide-float32")
+    assert command("check", tmp_path, "--case", "wang-extreme-wide-float32")[0] == 0
+    assert command("check", tmp_path, "--case", "wang-extreme-wide-*")[0] == 3
 
 
 def test_cases_and_answers_travel_as_safetensors(tmp_path, command):
@@ -147,10 +143,10 @@ def test_cases_and_answers_travel_as_safetensors(tmp_path, command):
     answer = {key: np.array(value, order="C") for key, value in run(stored).items()}
     safetensors.numpy.save_file(answer, tmp_path / f"{name}.safetensors")
     assert command("check", tmp_path, "--cases", cases)[0] == 0
-    assert "it is a case" in command("check", cases, "--case", name)[1]
+    assert command("check", cases, "--case", name)[0] == 2
     (tmp_path / f"{name}.safetensors").write_text("not arrays")
     status, text = command("check", tmp_path / f"{name}.safetensors")
-    assert status == 2 and "cannot read the answer" in text
+    assert status == 2 and f"{name}.safetensors" in text
 
 
 def test_a_file_of_any_name_answers_the_one_chosen_case(tmp_path, command):
@@ -202,21 +198,21 @@ def test_a_case_is_recorded_from_a_saved_run(tmp_path, command):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "required"),
-        (["check", "absent"], "no file or folder absent"),
-        (["check", "empty"], "there are no answers"),
-        (["check", f"{ADAM}.npz"], "neither HDF5 nor a complete .npz"),
-        (["check", "wang-op-adam-f32.npz"], f"did you mean {ADAM}?"),
-        (["check", VECTORS / f"{ADAM}.h5"], "it is a case, not a port's answer"),
-        (["check", ".", "--cases", "empty"], "there are no cases"),
-        (["check", ".", "--declare", "sigma=std"], "sigma must be one of log_variance"),
-        (["list", "--case", "wang-op-kl"], "no case matches wang-op-kl; did you mean"),
-        (["export", f"{ADAM}.npz"], "File exists"),
-        (["export", "out", "--config", "lamda=1"], "did you mean lambda?"),
-        (["export", "out", "--config", "lambda=-1"], "0 or more"),
-        (["export", "out", "--config", "lambda"], "write SETTING=VALUE"),
-        (["export", "out", "--config", "--steps", "0"], "--steps must be from 1"),
-        (["export", "out", "--run", "empty"], "neither a model nor a run"),
+        ([], "COMMAND"),
+        (["check", "absent"], "absent"),
+        (["check", "empty"], "answers.*empty"),
+        (["check", f"{ADAM}.npz"], f"{ADAM}.npz.*HDF5"),
+        (["check", "wang-op-adam-f32.npz"], f"f32.*{ADAM}"),
+        (["check", VECTORS / f"{ADAM}.h5"], f"{ADAM}.h5.*case"),
+        (["check", ".", "--cases", "empty"], "cases.*empty"),
+        (["check", ".", "--declare", "sigma=std"], "sigma.*log_variance"),
+        (["list", "--case", "wang-op-kl"], "wang-op-kl.*wang-op-kl-float"),
+        (["export", f"{ADAM}.npz"], f"{ADAM}.npz"),
+        (["export", "out", "--config", "lamda=1"], "lamda.*lambda"),
+        (["export", "out", "--config", "lambda=-1"], "lambda"),
+        (["export", "out", "--config", "lambda"], "SETTING=VALUE"),
+        (["export", "out", "--config", "--steps", "0"], "--steps"),
+        (["export", "out", "--run", "empty"], "empty"),
     ],
 )
 def test_bad_input_gets_one_line(tmp_path, monkeypatch, command, arguments, message):
@@ -226,4 +222,4 @@ def test_bad_input_gets_one_line(tmp_path, monkeypatch, command, arguments, mess
         (tmp_path / name).write_text("not arrays")
     status, text = command(*arguments)
     assert status == 2 and text.startswith("error: ") and text.count("\n") == 1
-    assert message in text
+    assert re.search(message, text)

@@ -86,5 +86,5 @@ def test_a_keras_model(jax, monkeypatch, tmp_path):
     options = SMALL | {"convert": ops.convert_to_tensor, "gradient": jax.grad, "dtype": "float32"}
     loss = jax.jit(model.negative_elbo)
     report = parity.check_loss(loss, **options)
-    assert named(report) == ["nll-averaged-over-pixels", "probabilities-clipped"]
+    assert named(report) == ["nll-averaged-over-pixels", "large-values"]
     assert parity.check_loss(loss, **options, **report.declaration)

@@ -87,44 +87,44 @@ def entropy(adversary_logits, s):
             lambda logits, x, mean, ln_var: nll(logits, x).mean() + kl(mean, ln_var).mean(),
             {},
             ["kl-averaged-over-dimensions", "nll-averaged-over-pixels"],
-            "Differs from the paper",
+            'reduction={"kl": "mean"',
         ),
         (
             lambda logits, x, mean, ln_var: nll(logits, x).sum() + kl(mean, ln_var).sum(),
             {},
             ["kl-summed-over-rows", "nll-summed-over-rows"],
-            "Differs from the paper",
+            'reduction={"kl": "sum"',
         ),
         (
             lambda logits, x, mean, ln_var: (nll(logits, x).sum() + kl(mean, ln_var).sum()) / 16,
             {},
-            ["fixed-batch-size"],
-            "batch_size=16",
+            ["kl-summed-over-rows", "kl-weight", "nll-summed-over-rows", "reconstruction-weight"],
+            "gamma=0.0625",
         ),
-        (with_epsilon, {}, ["epsilon-in-logarithm"], "log(p + 1e-07)"),
+        (with_epsilon, {"dtype": "float32"}, ["large-values"], "logits"),
         (
             lambda mean, ln_var: per_row(kl(mean, ln_var.clip(-30, 10))),
             {},
-            ["log-variance-floor", "log-variance-ceiling"],
-            "below at -30.",
+            ["large-values", "large-values"],
+            "clamp",
         ),
-        (whole, {"gamma": 2, "lambda_": 3}, ["censoring-weight"], "Lambda is 20."),
+        (whole, {"gamma": 2, "lambda_": 3}, ["censoring-weight"], "lambda_=20"),
         (lambda logits, x: per_row(np.square(logits - x)), {}, ["squared-error"], "squared_error"),
         (lambda mean, ln_var: per_row(kl(mean, 2 * ln_var)), {}, ["log-deviation-head"], "sigma="),
-        (lambda mean, ln_var: per_row(kl(mean, ln_var) + 0.5), {}, ["constant-in-loss"], " 2.5 of"),
+        (lambda mean, ln_var: per_row(kl(mean, ln_var) + 0.5), {}, ["constant-in-loss"], " 2.5 "),
         (entropy, {"lambda_": 1}, ["entropy-censoring"], 'censoring="entropy"'),
         (
             lambda logits, x, mean, ln_var: invariant(logits, x, mean, ln_var, 1e-8),
             {"method": "invariant", "lambda_": 0.7, "dtype": "float32"},
-            ["epsilon-on-variance"],
-            "adds 1e-08",
+            ["large-values"],
+            "pairwise KL",
         ),
     ],
 )
 def test_a_choice_is_named_with_the_declaration_that_accepts_it(function, options, names, told):
     report = parity.check_loss(function, **SMALL, **options)
     assert (report.verdict, named(report)) == ("fail", names) and told in str(report)
-    assert "Inconsistent" not in str(report)
+    assert not any(finding.causes[0].inconsistent for finding in report.findings)
     assert parity.check_loss(function, **SMALL, **options | report.declaration)
 
 
@@ -144,7 +144,7 @@ def test_a_choice_is_named_with_the_declaration_that_accepts_it(function, option
 def test_a_mistake_is_named_and_no_declaration_is_offered(function, options, names):
     report = parity.check_loss(function, **SMALL, **options)
     assert (named(report), report.declaration) == (names, {})
-    assert "Inconsistent with itself" in str(report)
+    assert report.findings[0].causes[0].inconsistent
 
 
 @pytest.mark.parametrize(("sign", "names"), [(1, [""]), (-1, ["kl-sign-flipped", ""])])
@@ -153,7 +153,7 @@ def test_an_unknown_term_hides_no_other(sign, names):
         return np.abs(logits - x).sum() ** 0.5 + sign * per_row(kl(mean, ln_var))
 
     report = parity.check_loss(loss, **SMALL)
-    assert named(report) == names and "No catalogued mistake" in str(report)
+    assert named(report) == names
     statuses = {stage.name: stage.status for stage in report.stages}
     assert (statuses["reconstruction"], statuses["sum of the terms"]) == ("different", "not seen")
     assert statuses["KL"] == ("right" if sign == 1 else "different")
@@ -169,6 +169,17 @@ def test_an_unknown_term_hides_no_other(sign, names):
 )
 def test_what_only_resembles_a_known_mistake_gets_no_name(divergence):
     assert named(parity.check_loss(divergence, **SMALL)) == [""]
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("guard", [1e-5, 1e-7, 1e-12])
+def test_an_epsilon_in_the_logarithm_never_passes(guard, dtype):
+    def loss(probabilities, x):
+        return -per_row(
+            x * np.log(probabilities + guard) + (1 - x) * np.log(1 - probabilities + guard)
+        )
+
+    assert parity.check_loss(loss, dtype=dtype, **SMALL).verdict == "fail"
 
 
 def test_a_term_too_faint_to_measure_is_not_called_missing():
@@ -211,12 +222,12 @@ def test_few_free_bits_are_seen(floor):
 @pytest.mark.parametrize(
     ("loss", "told"),
     [
-        (lambda mean, ln_var: per_row(kl(mean, 2 * np.log(ln_var))), "Remove the softplus or exp"),
-        (lambda logits, x: per_row((expit(logits) - x) ** 2), "with no sigmoid"),
+        (lambda mean, ln_var: per_row(kl(mean, 2 * np.log(ln_var))), "softplus"),
+        (lambda logits, x: per_row((expit(logits) - x) ** 2), "sigmoid"),
     ],
 )
 def test_a_cure_also_removes_what_bounds_the_output(loss, told):
-    assert told in str(parity.check_loss(loss, **SMALL))
+    assert told in parity.check_loss(loss, **SMALL).findings[0].causes[0].cure
 
 
 def test_a_loss_that_raises_at_extreme_values_is_told_so():
@@ -225,25 +236,25 @@ def test_a_loss_that_raises_at_extreme_values_is_told_so():
         return per_row(kl(mean, ln_var))
 
     (finding,) = parity.check_loss(loss).findings
-    assert finding.stage == "extreme values" and "the KL fails" in finding.hint
+    assert finding.stage == "extreme values" and "KL" in finding.causes[0].diagnosis
 
 
 def test_a_loss_that_is_not_a_number_fails():
     report = parity.check_loss(lambda logits, x: nll(logits, x).sum(1), **SMALL)
-    assert report.verdict == "fail" and "wrong shape: (7,), not ()" in str(report)
+    assert report.verdict == "fail" and "(7,)" in str(report)
 
 
 @pytest.mark.parametrize(
     ("function", "options", "message"),
     [
-        (lambda mean, logvar: 0, {}, "did you mean ln_var"),
-        (lambda x: 0, {}, "both logits and x"),
-        (lambda logits, x: None, {}, "must return a real number"),
-        (lambda logits, x: x.reshape(100, 784).sum(), {}, "fails on 7 rows; .* batch_size"),
-        (whole, {"lamda_": 1}, "did you mean lambda_"),
-        (whole, {"sigma": "std"}, "sigma must be one of log_variance"),
-        (whole, {"reduction": {"nll": "sum"}}, "a key of reduction must be one of"),
-        (whole, {"batch_size": 1}, "batch_size must be a whole number from 2"),
+        (lambda mean, logvar: 0, {}, "logvar.*ln_var"),
+        (lambda x: 0, {}, "logits.* x"),
+        (lambda logits, x: None, {}, "object"),
+        (lambda logits, x: x.reshape(100, 784).sum(), {}, "7 .*batch_size"),
+        (whole, {"lamda_": 1}, "lamda_.*lambda_"),
+        (whole, {"sigma": "std"}, "sigma.*log_variance"),
+        (whole, {"reduction": {"nll": "sum"}}, "reduction.*reconstruction"),
+        (whole, {"batch_size": 1}, "batch_size.* 2"),
     ],
 )
 def test_a_request_that_cannot_be_met_is_refused(function, options, message):

@@ -7,7 +7,6 @@ import pytest
 
 import parity
 from parity.checking.diagnosis import Diagnosis, same_code
-from parity.checking.fitting import roundings
 from parity.checking.naming import Hypotheses, digits
 from parity.checking.simulation import Simulator, simulate
 from parity.checking.tolerances import run
@@ -43,27 +42,15 @@ def test_the_digits_of_an_effect(got, simulated, right, expected):
     assert digits(*tensors) == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("shared", "mistakes", "named"), [(6, 1, 1), (6, 2, 0), (9, 2, 1), (4, 1, 0)]
-)
-def test_one_mistake_needs_five_digits_and_a_pair_eight(shared, mistakes, named):
+@pytest.mark.parametrize(("shared", "named"), [(6, True), (4, False)])
+def test_a_mistake_needs_five_digits(shared, named):
     name = "step1/main/kl"
     simulated = {name: GOOD[name] + 1}
     answer = {name: simulated[name] + 10.0**-shared}
-    hypotheses = Hypotheses(Simulator(CASE), answer, name, (), [], [])
-    assert hypotheses.convincing((adam.TorchAdam,) * mistakes, simulated, None) == named
-    spoilt = Hypotheses(Simulator(CASE), GOOD | answer, name, (), [], [])
-    assert not spoilt.convincing((adam.TorchAdam,), simulated, "step1/main/loss")
-
-
-@pytest.mark.parametrize(("tolerances", "named"), [(0.005, True), (0.5, False), (5, True)])
-def test_a_fitted_constant_must_come_as_close_as_a_right_port(tolerances, named):
-    """A tensor that is far off is another mistake's."""
-    name, other = "step1/main/z", "step1/main/kl"
-    simulated = {name: GOOD[name] * 0.5, other: GOOD[other]}
-    answer = simulated | {other: GOOD[other] + tolerances * CASE.tolerances[other]}
-    hypotheses = Hypotheses(Simulator(CASE), answer, name, (), [], [])
-    assert hypotheses.convincing((constants.CensoringWeight.at(2),), simulated, None) == named
+    hypotheses = Hypotheses(Simulator(CASE), answer, name, ())
+    assert hypotheses.convincing(simulated, None) == named
+    spoilt = Hypotheses(Simulator(CASE), GOOD | answer, name, ())
+    assert not spoilt.convincing(simulated, "step1/main/loss")
 
 
 @pytest.mark.parametrize(
@@ -117,12 +104,10 @@ def named(report):
     return [(f.stage, [cause.name for cause in f.causes]) for f in report.findings]
 
 
-def test_a_constant_is_fitted_beside_pytorchs_adam_and_given_in_its_own_digits():
-    made = constants.LearningRate.at(0.001234), adam.TorchAdam
-    (finding,) = parity.check(CASE, simulate(CASE, made)).findings
-    (cause,) = finding.causes
-    assert cause.name == "learning-rate + torch-adam" and " 0.001234" in cause.diagnosis
-    assert roundings(0.12345, (0, 1)) == [0.1, 0.12, 0.123, 0.1235, 0.12345]
+@pytest.mark.parametrize(("rate", "names"), [(3e-4, ["learning-rate"]), (3.01e-4, [])])
+def test_a_usual_constant_is_named_and_one_beside_it_is_not(rate, names):
+    report = parity.check(CASE, simulate(CASE, (constants.LearningRate.at(rate),)))
+    assert report.verdict == "fail" and named(report)[0] == ("main update", names)
 
 
 def test_a_choice_that_was_not_declared_is_recognised():
@@ -151,7 +136,7 @@ def test_an_unknown_difference_in_a_stage_that_was_not_supplied_is_found_once():
 
 
 def test_only_what_has_no_name_counts_against_an_explanation():
-    assert Diagnosis([("known", [(adam.TorchAdam,)]), ("not", [])], ()).unnamed() == ["not"]
+    assert Diagnosis([("known", [adam.TorchAdam]), ("not", [])], ()).unnamed() == ["not"]
 
 
 def test_of_two_explanations_the_one_that_fits_further_is_given():
@@ -170,7 +155,7 @@ def test_of_two_explanations_the_one_that_fits_further_is_given():
             return super().adam_step(m, v, t, rate) * (1 + (self.scope.startswith("step3")))
 
     answer = simulate(CASE, (Doubled,))
-    hypotheses = Hypotheses(Simulator(CASE), answer, "step1/main/loss", (), [], [])
+    hypotheses = Hypotheses(Simulator(CASE), answer, "step1/main/loss", ())
     hypotheses.__dict__["convincing"] = lambda *_: True
-    assert hypotheses.best([(Early,), (Late,)]) == [(Late,)]
-    assert hypotheses.best([(Late,), (Doubled,)]) == [(Doubled,)]
+    assert hypotheses.best([Early, Late]) == [Late]
+    assert hypotheses.best([Late, Doubled]) == [Doubled]

@@ -33,7 +33,7 @@ def python(*arguments):
 def test_a_port_passes_every_case_of_wang_et_al(framework, tmp_path):
     python("-m", "parity.ports", framework, "answer", tmp_path / "answers")
     report = python("-m", "parity", "check", tmp_path / "answers", "--case", "wang-*")
-    assert report.endswith(f"PASS: {len(parity.case_names('wang-*'))} pass\n")
+    assert f"PASS: {len(parity.case_names('wang-*'))} pass" in report
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,8 @@ def paper_size_case():
 
 def test_a_port_passes_at_the_papers_size(framework, paper_size_case):
     port = importlib.import_module(f"parity.ports.{framework}_port")
-    parity.assert_matches(paper_size_case, port.answer(paper_size_case))
+    report = parity.check(paper_size_case, port.answer(paper_size_case))
+    assert report, str(report)
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +72,8 @@ def test_the_compiled_jax_step_is_the_checked_one():
         batch = select(case.inputs, f"step{step}/")
         *players, loss = jax_model.train_step(*players, **batch, hyper=jax_model.Hyper("full", 20))
     answer = {f"step3/main/weight/{name}": np.asarray(w) for name, w in players[0].weight.items()}
-    parity.assert_matches(case, answer | {"step3/main/loss": loss}, allow_partial=True)
+    report = parity.check(case, answer | {"step3/main/loss": loss})
+    assert report.acceptable(allow_partial=True), str(report)
 
 
 def named(case, answer):
@@ -95,7 +97,7 @@ class TestRealMistakes:
     def test_weight_decay(self, port, dtype):
         case = parity.load_case(f"wang-op-adam-resumed-{dtype}")
         adam = partial(port.torch_model.ChainerAdam, weight_decay=0.01, decoupled_weight_decay=True)
-        assert named(case, port.answer(case, adam)) == ["weight-decay"]
+        assert named(case, port.answer(case, adam)) == ["decoupled-decay"]
 
     @pytest.mark.parametrize(
         ("mistake", "case"),

@@ -1,4 +1,4 @@
-"""`check_torch`, with mapped layers, on models written as PyTorch's users write them."""
+"""`check_torch` on models written as PyTorch's users write them."""
 
 import pytest
 
@@ -7,7 +7,7 @@ import parity
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
 pytestmark = pytest.mark.slow
-NAMES = {"encoder/l1": "a", "encoder/l2": ("mu", "logvar"), "decoder/l1": "b", "decoder/l2": "c"}
+NAMES = {"encoder": ["a", ("mu", "logvar")], "decoder": ["b", "c"]}
 
 
 class VAE(nn.Module):
@@ -68,8 +68,8 @@ def test_the_usual_vae_is_told_of_every_difference_at_once():
     model = VAE(100, 50)
     report = ten_lines(model, usual_loss, torch.optim.Adam, initialisation=True)
     assert named(report) == [
-        *("relu", "kl-summed-over-rows", "nll-summed-over-rows", "torch-adam"),
-        *("torch-initialisation", "logarithm-clamped"),
+        *("kl-summed-over-rows", "nll-summed-over-rows", "torch-adam"),
+        *("torch-initialisation", "large-values"),
     ]
     for layer in model.children():
         nn.init.normal_(layer.weight, std=layer.in_features**-0.5)
@@ -82,32 +82,44 @@ def test_a_right_port_of_400_hidden_units_stays_far_within_its_tolerances():
     assert report and report.worst < 0.01, str(report)
 
 
-def test_dropout_and_a_slope_are_recognised_and_can_be_declared():
-    model = small(activation=lambda a: F.dropout(F.leaky_relu(a, 0.3), 0.2))
-    declaration = ten_lines(model).declaration
-    assert declaration == {"activation": "leaky_relu(0.3)", "dropout": True}
-    assert ten_lines(model, **declaration)
-
-
-def test_an_activation_with_a_wrong_slope_fails():
-    (finding,) = ten_lines(small(activation=lambda a: a + (a.tanh() - a).detach())).findings[:1]
-    assert (finding.difference.tensor, finding.causes) == ("the slope of encoder/h1", [])
-
-
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 @pytest.mark.parametrize(
-    ("adam", "told"),
+    ("options", "names", "told"),
     [
-        (lambda p, lr: chainer_adam(p, weight_decay=2e-2), "adds 0.02 times"),
-        (lambda p, lr: chainer_adam(p, lr=3e-4, betas=(0.5, 0.999)), "beta1 is 0.5."),
+        ({"weight_decay": 2e-2}, ["adam-options"], "weight_decay=0.02"),
+        ({"betas": (0.9, 0.99)}, ["adam-options"], "0.99)"),
+        ({"lr": 3e-4, "eps": 1e-3}, ["learning-rate", "adam-options"], "0.0003"),
     ],
 )
-def test_wrong_constants_are_fitted(adam, told, dtype):
-    report = str(ten_lines(small(clamp=(-10, 20)), adam=adam, clip=5, gamma=4, dtype=dtype))
-    clamps = "clamped from below at -10.", "clamped from above at 20."
-    for diagnosis in told, *clamps, "clipped to a joint norm of 5.", "with weight 1.":
-        assert diagnosis in report
-    assert ("rate is 0.0003." in report) == ("beta1" in told)
+def test_wrong_constants_are_all_told(options, names, told, dtype):
+    def adam(parameters, lr):
+        return chainer_adam(parameters, **options)
+
+    report = ten_lines(small(clamp=(-10, 20)), adam=adam, clip=5, gamma=4, dtype=dtype)
+    assert set(named(report)) == {"kl-weight", "clipping", "large-values", *names}
+    assert told in str(report)
+
+
+class OwnAdam(torch.optim.Optimizer):
+    def __init__(self, parameters, lr, beta1=0.9):
+        super().__init__(parameters, {"lr": lr, "beta1": beta1})
+
+    @torch.no_grad()
+    def step(self):
+        (group,) = self.param_groups
+        beta1 = group["beta1"]
+        for weight in group["params"]:
+            t, m, v = self.state[weight].get("all", (0, 0, 0))
+            t, m = t + 1, beta1 * m + (1 - beta1) * weight.grad
+            v = 0.999 * v + 0.001 * weight.grad**2
+            self.state[weight]["all"] = t, m, v
+            weight -= group["lr"] * (1 - 0.999**t) ** 0.5 / (1 - beta1**t) * m / (v.sqrt() + 1e-8)
+
+
+@pytest.mark.parametrize(("beta1", "differing"), [(0.9, []), (0.8, ["main update"])])
+def test_an_adam_that_is_written_by_hand(beta1, differing):
+    report = ten_lines(small(), adam=lambda parameters, lr: OwnAdam(parameters, lr, beta1))
+    assert report.differing == differing and bool(report) == (not differing)
 
 
 class Censored(nn.Module):
@@ -140,9 +152,7 @@ def check_censored(cond, k=1, sign=-1, sample="rsample"):
         F.cross_entropy(model.adversary(z.detach()), labels.repeat(k)).backward()
         own.step()
 
-    names = {
-        f"{net}/l{n + 1}": f"{net}.{2 * n}" for net, _ in model.named_children() for n in (0, 1)
-    }
+    names = dict(model.named_children())
     return parity.check_torch(model, step, names, lambda_=7, k=k)
 
 
@@ -154,17 +164,16 @@ def test_a_model_with_an_adversary_passes(cond, k):
 
 def test_mistakes_in_the_game_are_named():
     report = check_censored("full", sign=1, sample="sample")
-    assert named(report) == ["adversary-sign-flipped", "sample-detached"]
+    assert named(report) == ["sample-detached", "adversary-sign-flipped"]
 
 
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (NAMES | {"encoder/l1": "aa"}, "no layer aa; did you mean a?"),
-        (NAMES | {"encoder/l2": "mu"}, "logvar.weight belongs to no layer"),
-        (NAMES | {"decoder/l1": "c", "decoder/l2": "b"}, "30 outputs, but decoder/l2 5 inputs"),
-        ({"enc": "a"}, "names needs the keys encoder/l1"),
-        (NAMES, "must end with the step"),
+        (NAMES | {"encoder": "aa"}, r"\baa\b.*\ba\b"),
+        (NAMES | {"encoder/l1": "a"}, "encoder/l1.*parity.compare"),
+        ({"enc": "a"}, "names.*encoder"),
+        (NAMES, "torch.optim"),
     ],
 )
 def test_a_request_that_cannot_be_met_is_refused(names, message):

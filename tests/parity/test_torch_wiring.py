@@ -1,5 +1,7 @@
 """`check_torch` on how small networks are fed, ended, trained and given back."""
 
+import re
+
 import pytest
 
 import parity
@@ -20,6 +22,7 @@ class Vae(nn.Module):
         self.mean, self.head = nn.Linear(5, 3), nn.Linear(5, 3)
         self.decoder, self.embedding = nn.Linear(3 + beside, 6), nn.Embedding(2, 2)
         self.k = k
+        self.spread = lambda ln_var: (ln_var / 2).exp()
         self.prepare = self.feed = lambda x: x
         self.condition = lambda x, s: self.embedding(s).repeat(k, 1)
         self.posterior = lambda h: (self.mean(h), self.head(h))
@@ -34,7 +37,7 @@ class Vae(nn.Module):
     def step(self, x, s):
         x = self.prepare(x)
         mean, ln_var = self.posterior(self.body(self.feed(x)))
-        z = (mean + (ln_var / 2).exp() * torch.randn(self.k, *mean.shape)).flatten(0, 1)
+        z = (mean + self.spread(ln_var) * torch.randn(self.k, *mean.shape)).flatten(0, 1)
         logits = self.decoder(torch.cat([z, self.condition(x, s)], 1))
         kl = (mean**2 + ln_var.exp() - ln_var - 1).sum(1).mean() / 2
         self.optimiser.zero_grad()
@@ -57,17 +60,20 @@ def ending_in(function, inputs, outputs):
 @pytest.mark.parametrize(
     ("changes", "told"),
     [
-        ({"condition": lambda x, s: F.one_hot(s.roll(1), 2)}, "that row's own s"),
-        ({"k": 3, "condition": lambda x, s: F.one_hot(s.repeat_interleave(3), 2)}, "row's own s"),
-        ({"feed": lambda x: x.flip(0)}, "that row's own x"),
-        ({"feed": lambda x: x.t().reshape(-1, 6)}, "that row's own x"),
-        ({"feed": torch.zeros_like}, "is the same for any x"),
-        ({"beside": 6, "condition": lambda x, s: x}, "The decoder gets x"),
+        ({"condition": lambda x, s: F.one_hot(s.roll(1), 2)}, r"decoder.*\bs\b"),
+        (
+            {"k": 3, "condition": lambda x, s: F.one_hot(s.repeat_interleave(3), 2)},
+            r"decoder.*\bs\b",
+        ),
+        ({"feed": lambda x: x.flip(0)}, r"encoder.*\bx\b"),
+        ({"feed": lambda x: x.t().reshape(-1, 6)}, r"encoder.*\bx\b"),
+        ({"feed": torch.zeros_like}, r"encoder.*\bx\b"),
+        ({"beside": 6, "condition": lambda x, s: x}, r"decoder.*\bx\b"),
     ],
 )
 def test_a_network_that_is_fed_wrongly_fails(changes, told):
     report = Vae(**changes).check()
-    assert report.differing == ["networks' inputs"] and told in str(report)
+    assert report.differing == ["networks' inputs"] and re.search(told, report.findings[0].hint)
 
 
 def test_rows_that_are_blended_are_not_seen():
@@ -105,6 +111,11 @@ def test_signed_pixels_and_a_learned_scale_are_named_and_can_be_declared():
     assert model.check(**report.declaration)
 
 
+def test_a_deviation_that_is_detached_fails():
+    model = Vae(spread=lambda ln_var: (ln_var.detach() / 2).exp())
+    assert model.check().differing == ["gradient to the encoder"]
+
+
 def test_the_mean_may_come_last():
     names = NAMES | {"encoder": ["body", ("head", "mean")]}
     assert Vae().check(names=names).declaration == {"mean_first": False}
@@ -118,7 +129,7 @@ def test_a_step_that_draws_binary_pixels_can_be_declared():
 
 def test_counters_caches_and_schedulers_are_left_as_they_were():
     model = Vae(decoder=nn.utils.spectral_norm(nn.Linear(5, 6)), count=0, log=[])
-    scheduler = torch.optim.lr_scheduler.StepLR(model.optimiser, 1000)
+    scheduler = torch.optim.lr_scheduler.StepLR(model.optimiser, 1000, gamma=0.5)
     cached, schedule = model.decoder.weight, scheduler.state_dict()
 
     def step(x, s):
@@ -127,7 +138,7 @@ def test_counters_caches_and_schedulers_are_left_as_they_were():
         model.count, model.last = model.count + 1, x
         model.log.append(len(x))
 
-    assert model.check(step)
+    assert named(model.check(step)) == ["schedule"]
     assert (model.count, model.log, hasattr(model, "last")) == (0, [], False)
     assert model.decoder.weight is cached and scheduler.state_dict() == schedule
 
@@ -136,5 +147,5 @@ def test_counters_caches_and_schedulers_are_left_as_they_were():
 def test_a_named_module_that_is_not_called_is_pointed_out(second):
     model = Vae()
     model.posterior = lambda h: (model.mean(h), second(model)(h))
-    with pytest.raises(parity.ParityError, match=r'never calls "head".* module\.forward'):
+    with pytest.raises(parity.ParityError, match=r'"head".* module\.forward'):
         model.check()

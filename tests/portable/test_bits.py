@@ -10,7 +10,7 @@ import pytest
 
 from chainer_acvae import methods
 from chainer_acvae.data import Dataset
-from chainer_acvae.experiments.recorded import find
+from chainer_acvae.reporting.recorded import find
 from tests.small_runs import assert_same_bits, made_up, trained
 
 ROOT = Path(__file__).parents[2]

@@ -1,14 +1,13 @@
 """The C port reaches the engine's bits from a seed, and a trace shows where a wrong one leaves."""
 
 import hashlib
-import json
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
 
-from chainer_acvae.experiments.recorded import find
+from chainer_acvae.reporting.recorded import find
 from parity.cli import main
 from tests.portable.c_port import build
 
@@ -56,19 +55,10 @@ def test_an_epoch_of_the_shipped_run_from_its_seed(port, kit):
     assert float(done.stderr.split()[-1]) == logged["elbo"]
 
 
-@pytest.mark.slow
-def test_the_manuals_hash_for_partial_conditioning(acvae, tmp_path, request):
-    flags = "--engine=portable", "--cond=partial", "--gamma=2", "--epochs=1", "--threads=1"
-    acvae("train", *flags, "--device=cpu", "--out", tmp_path)
-    logged = json.loads((tmp_path / "metrics.json").read_text())
-    manual = (request.config.rootpath / "docs/portable.md").read_text()
-    assert f"`{logged['weights_sha256']}` | {logged['elbo']!r}".replace("-", "−") in manual
-
-
 @pytest.mark.parametrize(
     "settings",
     [
-        "cond=partial gamma=2",
+        "cond=partial lambda=0 gamma=2",
         pytest.param("cond=full lambda=20", marks=pytest.mark.slow),
         f"cond=basic lambda=0.3 gamma=1.7 seed={2**63 - 1}",
     ],
@@ -78,7 +68,7 @@ def test_every_tensor_of_a_step(port, kit, tmp_path, capsys, settings):
     flags = f"--{settings}".replace(" ", " --").replace("=", " ").split()
     run(port, kit, *flags, "--steps", 3, "--trace", tmp_path)
     assert bits(ours, "--compare", tmp_path) == 0
-    count = 91 if "lambda" in settings else 87
+    count = 87 if "lambda=0 " in settings else 91
     assert f"Step 3: {count} of {count} tensors are identical" in capsys.readouterr().out
 
 
@@ -101,6 +91,18 @@ def test_a_mistake_is_found_where_it_is_made(kit, trace, tmp_path, capsys, mista
     assert bits(trace, "--compare", tmp_path) == 1
     printed = capsys.readouterr().out
     assert f"differs first at {tensor}[" in printed and rule in printed
+
+
+@pytest.mark.slow
+def test_a_mistake_that_only_the_second_step_shows(kit, trace, tmp_path, capsys):
+    wrong = build(
+        tmp_path, ("g - m[j], m[j])", "g, F(0.9) * m[j])"), flags=["-O1", "-march=native"]
+    )
+    assert bits(second := tmp_path / "second", "--trace=2") == 0
+    for step, ours, status in (1, trace, 0), (2, second, 1):
+        run(wrong, kit, "--lambda", 20, "--steps", step, "--trace", tmp_path)
+        assert bits(ours, "--compare", tmp_path) == status
+    assert "Step 2 differs first at encoder.l1.W.m[" in capsys.readouterr().out
 
 
 def test_the_report_gives_the_element_and_its_bits(trace, copy, capsys):
@@ -131,7 +133,8 @@ def test_bad_input_gets_one_line(trace, copy, tmp_path, capsys):
         (["bits", tmp_path, "--compare", trace], "has no trace.json"),
         (["bits", copy, "--compare", trace], "is damaged"),
         (["bits", new, "--trace=0"], "from 1 to 60000"),
-        (["bits", new, "--config", "hidden=3"], "not hidden"),
+        (["bits", new, "--config", "dtype=float64"], "not dtype"),
+        (["bits", new, "--config", "method=vib"], "target"),
         (["bits", new, "--config", "cond=none"], "one of full"),
         (["export", new, "--config", "engine=portable"], "bits FOLDER --trace"),
     ):

@@ -7,9 +7,10 @@ import pytest
 
 import parity
 from chainer_acvae.core import L, chainer, halves, to_host
+from chainer_acvae.engines.adam import plain_adam_step
 from chainer_acvae.engines.kernels.portable import portable_kernels
 from chainer_acvae.engines.stock import StockEngine
-from chainer_acvae.engines.tape import Node, PortableTape, plain_adam_step
+from chainer_acvae.engines.tape import Node, PortableTape
 from chainer_acvae.nn import MLP, losses, using_engine
 from parity.recording import recorder
 from parity.reference.networks import select
@@ -128,4 +129,5 @@ def test_a_case(name, kernels, place, device):
             with using_engine(PortableTape(kernels)):
                 found = operate(case.settings, given, kernels, place)
             answer |= {f"{trial}/{key}": to_host(value) for key, value in found.items()}
-    parity.assert_matches(case, answer)
+    report = parity.check(case, answer)
+    assert report, str(report)

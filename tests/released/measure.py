@@ -1,4 +1,4 @@
-"""Prints, as JSON, the bits of short runs of every method, through the public API alone.
+"""Prints, as JSON, the bits of short runs of every method.
 
     python tests/released/measure.py ENGINE DIGITS [SETTING=JSON ...]
 
@@ -8,6 +8,7 @@ tests/stored/portable-1.json on any machine.
 
 import hashlib
 import json
+import runpy
 import sys
 import tempfile
 import warnings
@@ -18,6 +19,8 @@ import numpy as np
 import pandas as pd
 
 import chainer_acvae
+
+as_released = runpy.run_path(str(Path(__file__).with_name("noise.py")))["as_released"]
 
 PEOPLE = Path(__file__).parents[1] / "stored" / "people.csv"
 TABLE = {"data": PEOPLE, "nuisance": "site", "target": "income", "ignore": ["id"], "batch_size": 7}
@@ -43,6 +46,7 @@ def digest(array):
     return hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()[:16]
 
 
+@as_released(seed=3)
 def bits(settings):
     with tempfile.TemporaryDirectory() as out, mock.patch("matplotlib.figure.Figure.savefig"):
         model = chainer_acvae.train(out, **settings)
@@ -51,9 +55,9 @@ def bits(settings):
             "log": Path(out, "log.jsonl").read_text().splitlines(),
         }
     if settings["data"] == PEOPLE:
-        found["codes"] = digest(model.encode(pd.read_csv(PEOPLE).dropna(), seed=3))
+        found["codes"] = digest(model.encode(pd.read_csv(PEOPLE).dropna()))
     elif settings["data"] != "german":
-        z = model.encode(np.arange(3 * 784).reshape(3, 784) % 256, [7, 0, 2], seed=3)
+        z = model.encode(np.arange(3 * 784).reshape(3, 784) % 256, [7, 0, 2])
         found |= {"codes": digest(z), "decoded": digest(model.decode(z, 4))}
     return found
 

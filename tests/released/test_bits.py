@@ -46,7 +46,9 @@ def python(*arguments):
 @pytest.fixture(scope="module")
 def published_kernels():
     if (here := python("-c", SAY_KERNELS).strip()) != PUBLISHED_KERNELS:
-        pytest.skip(f"the bits are those of {PUBLISHED_KERNELS}; this is {here}")
+        pytest.skip(
+            f"the bits are those of {PUBLISHED_KERNELS}; this processor and BLAS give {here}"
+        )
 
 
 @pytest.fixture(scope="module", params=["fused", pytest.param("stock", marks=pytest.mark.slow)])

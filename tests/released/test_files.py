@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 import safetensors
@@ -15,9 +16,17 @@ from sklearn.base import clone
 
 import chainer_acvae
 from chainer_acvae.core import L
-from chainer_acvae.experiments.results import read_table, write_table
+from chainer_acvae.reporting.results import read_table, write_table
+from tests.released.noise import as_released
 
 STORED = Path(__file__).parents[1] / "stored"
+
+
+@pytest.fixture(autouse=True)
+def released_noise(request):
+    """An estimator's noise followed its random_state, and any other call's the seed 0."""
+    with as_released(None if "pickle" in request.node.name else 0):
+        yield
 
 
 @pytest.fixture(params=sorted(STORED.glob("run-*")), ids=lambda path: path.name)
@@ -125,12 +134,37 @@ def test_an_aligned_model_exports_as_it_did(acvae, tmp_path):
     def content(path):
         with safetensors.safe_open(path, "numpy") as file:
             about = json.loads(file.metadata()["acvae"])
-        return {key: about[key] for key in ("version", "columns", "alignment")} | {
+        return {key: about[key] for key in ("columns", "alignment")} | {
             name: array.tolist() for name, array in safetensors.numpy.load_file(path).items()
         }
 
     acvae("export", STORED / "aligned-3", "-o", again := tmp_path / "again.safetensors")
     assert content(again) == content(STORED / "exports" / "export-2.safetensors")
+
+
+@pytest.mark.filterwarnings("ignore:Warning. without fresh noise")
+def test_versions_4_and_5_give_their_stored_means():
+    sites, expected = pd.read_csv(STORED / "sites.csv"), np.load(STORED / "means-4.npz")
+    means = chainer_acvae.load(STORED / "aligned-4").encode(sites, mean=True)
+    np.testing.assert_allclose(means, expected["aligned"], 1e-5, 1e-5)
+    for version, x in (4, sites.drop(columns="state")), (5, np.load(STORED / "windows.npz")["x"]):
+        encoder = pickle.loads((STORED / f"encoder-{version}.pkl").read_bytes())
+        assert np.isfinite(encoder.transform(x)).all()
+        means = encoder.set_params(mean=True).transform(x)
+        np.testing.assert_allclose(means, expected[f"encoder{version}"], 1e-5, 1e-5)
+
+
+def test_new_graphs_give_the_codes_of_stored_ones(acvae, tmp_path):
+    rng = np.random.default_rng(0)
+    for name, run in ("export-3.onnx", "aligned-4"), ("export-4.onnx", "conv-run-5"):
+        acvae("export", STORED / run, "-o", tmp_path / name)
+        old, new = (
+            onnxruntime.InferenceSession(at / name) for at in (STORED / "exports", tmp_path)
+        )
+        feed = {each.name: rng.random((5, each.shape[1]), "float32") for each in old.get_inputs()}
+        doubled = {name: a.astype(float) if name == "noise" else a for name, a in feed.items()}
+        codes = new.run(["z"], doubled)
+        np.testing.assert_allclose(codes, old.run(["z"], feed), 1e-5, 1e-5)
 
 
 def test_a_pickle_without_fingerprints_gives_its_stored_codes():

@@ -10,8 +10,8 @@ import pytest
 
 from chainer_acvae import data
 from chainer_acvae.data.prepare import moments
-from chainer_acvae.experiments.grid import Job
-from chainer_acvae.experiments.sweep import refuse_changed_data
+from chainer_acvae.sweeps.grid import Job
+from chainer_acvae.sweeps.sweep import refuse_changed_data
 from chainer_acvae.training.folder import RunFolder
 
 STORED = Path(__file__).parents[1] / "stored"

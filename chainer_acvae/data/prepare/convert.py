@@ -21,21 +21,29 @@ def splits(
     strays: Strays | None = None,
     new: NewGroups | None = None,
 ) -> list[Split]:
-    """Converts parts of one table in one pass, straight into their final arrays."""
+    """Converts parts of one table in one pass, straight into their final arrays.
+
+    Rows that were not surveyed need `strays`. A target that is missing, or new, is NaN.
+    """
     groups = [
         schema.stored_features,
         schema.stored_nuisances,
         [schema.target] if schema.target else [],
     ]
-    rows = Rows(parts[0].table, np.any([part.chosen for part in parts], axis=0))
+    rows = Rows(parts[0].parsed, np.any([part.chosen for part in parts], axis=0))
     masks = [part.chosen[rows.chosen] for part in parts]
     arrays = [[np.empty((mask.sum(), len(group)), dtype) for group in groups] for mask in masks]
     start, filled = 0, [0] * len(parts)
-    for chunk in rows.chunks([column.name for group in groups for column in group]):
+    for given in rows.chunks():
+        chunk = strays.known(given) if strays else given
         size = len(chunk[schema.nuisance.name])
         blocks = [stored_rows(group, chunk, dtype, new) for group in groups]
         if strays:
             strays.look(blocks[0], chunk)
+        if target := schema.target:
+            blocks[2][chunk[target.name].missing] = np.nan
+            if target.categories:
+                blocks[2][blocks[2] >= len(target.categories)] = np.nan
         for number, mask in enumerate(masks):
             chosen = mask[start : start + size]
             for array, block in zip(arrays[number], blocks, strict=True):
@@ -58,12 +66,12 @@ def stored_rows(
 def stored(column: Column, cells: Cells, new: dict[str, int] | None = None) -> np.ndarray:
     """In float64, with `column.fill` for each missing cell."""
     if column.categories:
-        values = cells.category_numbers(column.categories, column.lost, new)
+        values = cells.category_numbers(column.categories, new)
     else:
         values, kind = (cells.finite_numbers() - column.mean) / column.scale, KINDS[column.kind]
         low, high = kind.bounds
         if not column.continuous and (outside := (values < low) | (values > high)).any():
-            problem = f"but this {kind.label} column takes numbers in {low}..{high}"
+            problem = f"but this {kind.label} column takes numbers in 0..{column.scale:g}"
             raise cells.error(outside.argmax(), problem)
         if (wild := np.abs(values) > MAX_MAGNITUDE).any():
             raise cells.error(wild.argmax(), "which is too far from the training values")
@@ -76,7 +84,9 @@ def restored(column: Column, values: np.ndarray) -> np.ndarray:
         return _typed(column.categories)[np.rint(values).astype(int)]
     if column.constant:  # the decoder only ever comes near it
         values = np.full(len(values), column.fill)
-    return values.astype("float64") * column.scale + column.mean
+    numbers = values.astype("float64") * column.scale + column.mean
+    are_bytes = not column.continuous and column.scale > 1
+    return np.rint(numbers) if are_bytes else numbers
 
 
 def _typed(labels: Sequence[str]) -> np.ndarray:

@@ -1,17 +1,66 @@
-"""Warnings about a study as a whole: what is confounded, what was not measured, and counts."""
+"""Warnings about a study as a whole: what the nuisance fixes, and what looks like counts."""
 
-import os
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
+import pandas as pd
 
 from chainer_acvae.core import counted, flag, leave_out, listed, quoted, warning
-from chainer_acvae.data.prepare.survey import Gaps, Survey
+from chainer_acvae.core.notes import MOST_FLAGS
+from chainer_acvae.data.prepare.survey import Survey
+from chainer_acvae.data.readers.names import patterns_for
 from chainer_acvae.data.schema import Column, Schema, Split
 
 CONFOUNDED = 0.7  # Cramér's V, or a correlation: half of the variance
-LEAST_GROUP, LEAST_COUNT_COLUMNS, SPELT_OUT = 5, 8, 3
+LEAST_COUNT_COLUMNS = 8
+SCREENED_ROWS = 1_000
+LEAST_ROWS = 4  # that differ from the rest; fewer may fall in one group by chance
+
+
+def repeats(
+    schema: Schema, train: Split, filled: Mapping[str, int], in_array: bool
+) -> Iterator[str]:
+    """Features that the nuisance fixes: a copy of it, other codes, or dummies for its groups."""
+    features = schema.stored_features
+    for nuisance, s in zip(schema.stored_nuisances, train.s.T, strict=True):
+        names = []
+        some = np.argsort(s)[:: 1 + len(s) // SCREENED_ROWS]
+        # In the nuisance's order, such a feature changes with the group alone, or one way alone.
+        steps = np.diff(train.x[some], axis=0)
+        if nuisance.continuous:
+            slips = np.minimum((steps > 0).sum(axis=0), (steps < 0).sum(axis=0))
+        else:
+            slips = (steps[np.diff(s[some]) == 0] != 0).sum(axis=0)
+        for column, x, count in zip(features, train.x.T, slips, strict=True):
+            gaps = filled.get(column.name, 0)
+            if count <= 2 * gaps and _is_fixed(x, s, nuisance.continuous, column.fill, gaps):
+                names.append(column.name)
+        if names:
+            cure = "delete it from x" if in_array else leave_out(*names)
+            yield warning(
+                f"the nuisance {quoted(nuisance.name)} fixes the value of {listed(names)}, so the "
+                f"encoder is given the nuisance after all. If a column only repeats it, {cure}."
+            )
+
+
+def _is_fixed(x: np.ndarray, s: np.ndarray, continuous: bool, fill: float, gaps: int) -> bool:
+    """Whether s fixes x, but for the `gaps` that were filled; and not just in a few rows."""
+    rows = pd.DataFrame({"x": x, "s": s})
+    is_filled = rows.x == x.dtype.type(fill)
+    if is_filled.sum() <= gaps:  # a mean, which no real value equals
+        rows, gaps = rows[~is_filled], 0
+    if np.count_nonzero(rows.x != rows.x.median()) < LEAST_ROWS:
+        return False
+    if continuous:
+        rising, falling = (
+            rows.sort_values(["s", "x"], ascending=[up, True]).x for up in (True, False)
+        )
+        return bool(rising.is_monotonic_increasing or falling.is_monotonic_increasing)
+    groups = rows.groupby("s").x
+    # Where a group has the fill and one other value, the fills are its gaps.
+    others = rows[~is_filled].groupby("s").x.nunique() if gaps else groups.nunique()
+    slips = is_filled[rows.index][groups.transform("nunique") > 1].sum()
+    return bool(2 * groups.ngroups <= len(rows) and others.max() == 1 and slips <= gaps)
 
 
 def confounding(schema: Schema, train: Split) -> Iterator[str]:
@@ -50,29 +99,6 @@ def association(a: np.ndarray, a_continuous: bool, b: np.ndarray, b_continuous: 
     return float(np.sqrt(max(0, explained - chance) / (1 - chance))) if chance < 1 else 0.0
 
 
-def unmeasured(gaps: Gaps) -> Iterator[str]:
-    """Columns that one group lacks far more often than another, so that filling marks it."""
-    found: dict[tuple[str, tuple[str, ...]], list[str]] = defaultdict(list)
-    for nuisance, by_group in gaps.by_group.items():
-        groups = [label for label, size in by_group.sizes.items() if size >= LEAST_GROUP]
-        sizes = np.array([by_group.sizes[label] for label in groups])
-        for column, counts in by_group.missing.items() if groups else ():
-            shares = np.array([counts[label] for label in groups]) / sizes
-            fullest = np.lexsort([-sizes, shares])[0]
-            margin = 0.3 + 1.5 * np.sqrt(1 / sizes + 1 / sizes[fullest])  # three standard errors
-            if (marked := shares - shares[fullest] >= np.minimum(margin, 1)).any():
-                found[nuisance, tuple(sorted(np.array(groups)[marked]))].append(column)
-    texts = [
-        f"{listed(columns)} {'are' if columns[1:] else 'is'} missing from all or most rows whose "
-        f"{quoted(nuisance)} is {listed(labels)}, so the filled value gives those rows away. "
-        f"If a column was not measured there, {leave_out()}."
-        for (nuisance, labels), columns in found.items()
-    ]
-    if others := [column for columns in list(found.values())[SPELT_OUT:] for column in columns]:
-        texts[SPELT_OUT - 1] += f" Likewise {listed(others)}, in other groups."
-    yield from map(warning, texts[:SPELT_OUT])
-
-
 def counts(surveys: list[Survey], schema: Schema) -> Iterator[str]:
     """Where most features are whole numbers from 0 up, as reads, words or events are."""
     columns = {column.name: column for column in schema.features}
@@ -84,14 +110,18 @@ def counts(surveys: list[Survey], schema: Schema) -> Iterator[str]:
     varied = [s for s in whole if columns[s.name].continuous and not columns[s.name].constant]
     rare = [s.name for s in whole if not s.kind and not s.low and columns[s.name].categories]
     if rare and sum(not s.low for s in varied) >= max(1, 0.05 * len(whole)):
-        option = flag("kinds", {_pattern(rare, [s.name for s in whole], surveys): "gaussian"})
+        patterns = patterns_for([s.name for s in whole], dict.fromkeys(s.name for s in surveys))
+        if len(patterns) > 1:
+            patterns = rare[:MOST_FLAGS]
+        option = flag("kinds", dict.fromkeys(patterns, "gaussian"))
         yield warning(
             f"took {counted(len(rare), 'column')} with two values for Bernoulli ({listed(rare)}), "
-            "though the others look like counts. A third value will be refused later. If these "
+            "though the others look like counts. A third value will count as missing. If these "
             f"are rare counts, give {option}."
         )
     skewed = [s for s in varied if _is_skewed(columns[s.name], s.high)]
-    if 2 * len(skewed) > len(varied) and 20 < max(s.high for s in skewed) != 255:  # or pixels
+    highest = max((s.high for s in skewed), default=0)
+    if 2 * len(skewed) > len(varied) and highest > 20 and highest != 255:  # or pixels
         yield warning(
             "the features look like raw counts. There is no count likelihood, so they are modelled "
             "as Gaussian, and can decode to negative numbers. Normalise them and take logarithms "
@@ -102,10 +132,3 @@ def counts(surveys: list[Survey], schema: Schema) -> Iterator[str]:
 def _is_skewed(column: Column, highest: float) -> bool:
     """A Gaussian would reach below 0, and the values reach far further above their mean."""
     return column.mean < 2 * column.scale and highest > 3 * column.mean
-
-
-def _pattern(names: list[str], alike: list[str], surveys: list[Survey]) -> str:
-    """For all that are `alike`, if they alone begin as they do."""
-    start = os.path.commonprefix(alike)
-    matched = sum(seen.name.startswith(start) for seen in surveys)
-    return f"{start}*" if start and matched == len(alike) else ",".join(names[:100])

@@ -1,12 +1,14 @@
-"""Warnings about columns that can be trained on, but are probably not what they are taken for."""
+"""Columns that can be trained on, but are probably not what they are taken for."""
 
 import re
 from collections.abc import Callable, Iterator
 
-from chainer_acvae.core import flag, leave_out, listed, quoted, warning
+from chainer_acvae.core import ambiguity, flag, leave_out, listed, quoted, warning
 from chainer_acvae.data.prepare.decide import IDENTIFIER_NAME
+from chainer_acvae.data.prepare.extremes import about_code
 from chainer_acvae.data.prepare.survey import Survey
 from chainer_acvae.data.readers import amounts
+from chainer_acvae.data.readers.cells import Missing
 from chainer_acvae.data.readers.table import UNNAMED
 from chainer_acvae.data.schema import Column
 
@@ -23,28 +25,44 @@ DATE = re.compile(
 
 
 def lost_groups(seen: Survey, column: Column) -> str | None:
-    if not column.lost:
+    if seen.role != "nuisance" or not column.lost:
         return None
     return (
-        f"every row whose {quoted(seen.name)} is {listed(column.lost, 20)} was dropped for a "
-        f"missing value, so the model does not know of it; {flag('missing', 'fill')} keeps them."
+        f"{_all_dropped(seen, column)} Give {flag('missing', 'fill')} to keep those rows or, if "
+        f"they all lack one column, {leave_out()}."
     )
 
 
-def sentinel(seen: Survey, column: Column) -> str | None:
-    codes = [end.value for end, other in (seen.ends, seen.ends[::-1]) if end.is_sentinel(other)]
-    if not codes or seen.is_text:
+def lost_labels(seen: Survey, column: Column) -> str | None:
+    if seen.role == "nuisance" or not column.lost:
         return None
-    option = flag("na_values", ",".join(codes))
+    return f"{_all_dropped(seen, column)} {flag('missing', 'fill')} keeps those rows."
+
+
+def _all_dropped(seen: Survey, column: Column) -> str:
     return (
-        f"{quoted(seen.name)} holds {' and '.join(codes)}, apart from its other values. If that "
-        f"stands for a missing one, give {option}."
-    ) + "".join(f" The first is in row {end.row}." for end in seen.ends if end.value == codes[0])
+        f"every row whose {quoted(seen.name)} is {listed(column.lost, 20)} lacks a value and is "
+        "dropped, so the model would not know of it."
+    )
+
+
+def sentinels(pairs: list[tuple[Survey, Column]], missing: Missing) -> Iterator[str]:
+    """In a column of labels, such a code is one more label, and does no harm."""
+    found: dict[str, dict[str, int]] = {}
+    for seen, column in pairs:
+        for end, other in (seen.ends, seen.ends[::-1]):
+            is_code = column.continuous and end.is_sentinel(other)
+            if is_code and (seen.name, end.value) not in missing.real:
+                found.setdefault(end.value, {})[seen.name] = end.row
+    for code, rows in found.items():
+        where = f"apart from the other values, first in row {min(rows.values())}"
+        in_range = (s.low <= float(code) <= s.high for s, _ in pairs if s.name not in rows)
+        yield ambiguity(about_code(code, list(rows), where, missing, any(in_range)))
 
 
 def outlier(seen: Survey, column: Column) -> str | None:
-    for end, other in (seen.ends, seen.ends[::-1]) if column.continuous else ():
-        if end.is_outlier(other) and not end.is_sentinel(other):
+    for end, other in (seen.ends, seen.ends[::-1]):
+        if column.continuous and end.is_outlier(other) and not end.is_sentinel(other):
             return (
                 f"{quoted(seen.name)} is {end.value} in row {end.row}, so far from its other "
                 "values that scaling flattens them. Correct it, or transform the column."
@@ -55,31 +73,28 @@ def outlier(seen: Survey, column: Column) -> str | None:
 def identifiers(seen: Survey, column: Column) -> str | None:
     if seen.role != "feature" or seen.kind or seen.measured:
         return None
+    as_feature = flag("kinds", {seen.name: column.kind})
+    cure = f"{leave_out(seen.name)}. If it is a feature, give {as_feature}."
     if UNNAMED.fullmatch(seen.name):
-        return (
-            f"{quoted(seen.name)} has no name in the header, and is used as a feature. "
-            f"If it is a row index, {leave_out()}."
-        )
+        return f"{quoted(seen.name)} has no name in the header. If it is a row index, {cure}"
     if not (seen.is_text or seen.whole) or len(seen.first_rows) <= 2:
         return None
     close = seen.is_text or seen.high - seen.low < 2 * seen.count
     varied = close and seen.variety >= NEARLY_ALL
     if varied or IDENTIFIER_NAME.search(seen.name) or ID_WORD.search(seen.name):
-        return f"{quoted(seen.name)} is used as a feature. If it holds identifiers, {leave_out()}."
+        return f"{quoted(seen.name)} may hold identifiers. If it does, {cure}"
     return None
 
 
 def dates(seen: Survey, column: Column) -> str | None:
     labels = column.categories
-    if (
-        seen.role != "feature"
-        or seen.kind
-        or 2 * sum(bool(DATE.fullmatch(x)) for x in labels) <= len(labels)
-    ):
+    are_dates = 2 * sum(bool(DATE.fullmatch(label)) for label in labels) > len(labels)
+    if seen.role != "feature" or seen.kind or not are_dates:
         return None
     return (
-        f"{quoted(seen.name)} holds dates, and each is taken for a category, so later dates will "
-        f"be refused. Turn them into a number such as days, or {leave_out()}."
+        f"{quoted(seen.name)} holds dates. Turn them into a number such as days, or "
+        f"{leave_out(seen.name)}. To take each for a category, give "
+        f"{flag('kinds', {seen.name: 'categorical'})}."
     )
 
 
@@ -87,43 +102,41 @@ def units(seen: Survey, column: Column) -> str | None:
     if seen.kind or not (example := amounts.example(column.categories)):
         return None
     return (
-        f"{quoted(seen.name)} holds numbers with a unit or sign, such as {quoted(example)}, and is "
-        f"taken for {len(column.categories)} categories. Save the numbers alone or, if they are "
-        f"labels, give {flag('kinds', {seen.name: 'categorical'})}."
+        f"{quoted(seen.name)} holds numbers with a unit or sign, such as {quoted(example)}. Save "
+        f"the numbers alone or, if they are {len(column.categories)} labels, give "
+        f"{flag('kinds', {seen.name: 'categorical'})}."
     )
 
 
 def numbered_groups(seen: Survey, column: Column) -> str | None:
-    if (
-        seen.role == "feature"
-        or seen.kind
-        or not (column.continuous and seen.whole)
-        or seen.too_many
-    ):
+    may_be_groups = column.continuous and seen.whole and not seen.too_many
+    if seen.role != "nuisance" or seen.kind or not may_be_groups:
         return None
-    option = flag("kinds", {seen.name: "categorical"})
+    groups, quantity = (flag("kinds", {seen.name: kind}) for kind in ("categorical", "gaussian"))
     return (
-        f"the {seen.role} {quoted(seen.name)} is taken for a quantity. If its "
-        f"{len(seen.first_rows)} numbers name groups, give {option}."
+        f"the nuisance {quoted(seen.name)} has {len(seen.first_rows)} whole numbers. If they "
+        f"name groups, give {groups}. If they are a quantity, give {quantity}."
     )
 
 
-DOUBTS: list[Callable[[Survey, Column], str | None]] = [
-    lost_groups,
-    numbered_groups,
-    sentinel,
-    outlier,
-    dates,
-    units,
-    identifiers,
+# Each with how it is told: an ambiguity stops a new run, and a warning does not.
+DOUBTS: list[tuple[Callable[[Survey, Column], str | None], Callable[[str], str]]] = [
+    (lost_groups, ambiguity),
+    (numbered_groups, ambiguity),
+    (dates, ambiguity),
+    (units, ambiguity),
+    (identifiers, ambiguity),
+    (lost_labels, warning),
+    (outlier, warning),
 ]
 
 
-def doubts(surveys: list[Survey], columns: list[Column]) -> Iterator[str]:
+def doubts(surveys: list[Survey], columns: list[Column], missing: Missing) -> Iterator[str]:
     pairs = sorted(zip(surveys, columns, strict=True), key=lambda pair: pair[0].role == "feature")
-    for doubt in DOUBTS:
+    yield from sentinels(pairs, missing)
+    for doubt, told_as in DOUBTS:
         found = {seen.name: text for seen, column in pairs if (text := doubt(seen, column))}
         texts, others = list(found.values())[:SPELT_OUT], list(found)[SPELT_OUT:]
         if others:
             texts[-1] += f" Likewise {listed(others)}."
-        yield from map(warning, texts)
+        yield from map(told_as, texts)

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from chainer_acvae.nn import KINDS
 def fitted(columns: list[Column], train: Rows, pruned: Collection[str] = ()) -> dict[str, Column]:
     """The columns named in `pruned` keep only the categories that the training rows have."""
     summaries: dict[str, list[np.ndarray]] = {column.name: [] for column in columns}
-    for chunk in train.chunks(list(summaries)):
+    for chunk in train.chunks():
         for column in columns:
             cells, summary = chunk[column.name], summaries[column.name]
             if column.categories:
@@ -44,5 +43,5 @@ def _fit(column: Column, summaries: np.ndarray, prune: bool) -> Column:
     mean = float((shares * means).sum())
     deviation = float(np.sqrt((shares * (variances + (means - mean) ** 2)).sum()))
     constant = float(lows[0]) if lows.min() == highs.max() else None
-    scaling: Any = KINDS[column.kind].scaling(mean, deviation, constant)
+    scaling = KINDS[column.kind].scaling(mean / column.scale, deviation, constant)  # 255 for bytes
     return replace(column, constant=constant is not None, **scaling)

@@ -50,4 +50,5 @@ def load(folder: Path, config: Config) -> Dataset:
         f"Images of {height} x {width} Bernoulli pixels. Nuisance: label, {len(classes)} classes.",
     )
     label = Column("label", "categorical", tuple(map(str, classes)))
-    return Dataset(Schema(label, image_shape=(height, width)), split(images, labels), test, notes)
+    schema = Schema(label, image_shape=(height, width))
+    return Dataset(schema, split(images, labels), test, notes, trains=train)

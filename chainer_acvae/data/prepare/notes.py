@@ -1,52 +1,12 @@
 """What the user is told about a table."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from chainer_acvae.core import AcvaeError, Config, Notice, counted, flag, listed, quoted, warning
-from chainer_acvae.data.prepare.survey import Gaps, Survey
+from chainer_acvae.core import AcvaeError, Config, counted, flag, listed, quoted, warning
 from chainer_acvae.data.readers.cells import spelling
-from chainer_acvae.data.readers.table import Table
 from chainer_acvae.data.schema import Schema, Split
 from chainer_acvae.nn import CATEGORICAL, KINDS
-
-
-def missing(table: Table, gaps: Gaps, surveys: list[Survey]) -> Iterator[str]:
-    yield from table.notes
-    if table.doubt:
-        yield warning(f"the first row of {table.name} was taken for names. {table.doubt}.")
-    if gaps.dropped:
-        could_fill = any(s.role == "feature" and s.name in gaps.dropped for s in surveys)
-        yield Notice(
-            f"Dropped {(~gaps.usable).sum():,} of the {len(gaps.usable):,} rows of {table.name} "
-            f"for missing values ({_by_column(gaps.dropped)})"
-            + (f"; {flag('missing', 'fill')} keeps more." if could_fill else ".")
-        )
-    if gaps.filled:
-        yield Notice(f"{table.name}: {filled(gaps.filled)}")
-    yield from missing_words(gaps.words)
-
-
-def missing_words(words: Mapping[str, list[str]]) -> Iterator[str]:
-    if words:
-        (name, (word, *_)), *others = words.items()
-        yield Notice(
-            f"The text {quoted(word)} in {quoted(name)} was taken for missing. If it is a label, "
-            f"train with {flag('not_missing', {name: word})}."
-            + f" Likewise {listed([f'{w[0]} in {n}' for n, w in others])}."
-            * bool(others)
-        )
-
-
-def _by_column(counts: Counter[str]) -> str:
-    return listed([f"{name} {count:,}" for name, count in counts.most_common()])
-
-
-def filled(counts: Counter[str]) -> str:
-    return (
-        f"Filled {counted(counts.total(), 'missing value')} with the training mean or the "
-        f"commonest category ({_by_column(counts)})."
-    )
 
 
 def decisions(schema: Schema) -> Iterator[str]:

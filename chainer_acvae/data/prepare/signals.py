@@ -40,6 +40,8 @@ def load(data: Arrays, test: Arrays | None, config: Config, hold_out: bool) -> D
     train, held_out = dataset.train, dataset.test
     new: dict[str, dict[str, int]] = {name: {} for name in config.nuisances}
     x = [convert.splits(schema, [rows], config.dtype, new=new)[0].x for rows in parts]
+    for rows in parts:
+        rows.parsed.forget()
     size = " x ".join(map(str, lengths))
     notes = [f"Signals of {counted(channels, 'channel')} by {size} steps, scaled by channel."]
     if len(lengths) == 1 and channels > lengths[0]:

@@ -2,12 +2,21 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from chainer_acvae.core import SHIPPED_DATA, AcvaeError, Config, counted, flag, quoted, warning
+from chainer_acvae.core import (
+    SHIPPED_DATA,
+    AcvaeError,
+    Config,
+    ambiguity,
+    counted,
+    flag,
+    quoted,
+    warning,
+    worded,
+)
 from chainer_acvae.data.prepare.decide import IDENTIFIER_NAME
 from chainer_acvae.data.prepare.doubts import ID_WORD
 from chainer_acvae.data.readers.table import Rows
@@ -18,22 +27,27 @@ LEAST_SHARED = 0.2  # of the held-out rows
 
 
 def names(rows: Rows, column: str) -> np.ndarray:
-    parts, table = [], dataclasses.replace(rows.table, memory=None)
-    table.require([column], f" for {flag('split_by')}")
-    for chunk in Rows(table, rows.chosen).chunks([column]):
-        codes, labels = (cells := chunk[column]).labels()
+    parts = []
+    for chunk in rows.chunks():
+        cells = chunk[column]
         if cells.missing.any():
             raise cells.error(cells.missing.argmax(), "but every row needs a group to split by")
+        codes, labels = cells.labels()
         parts.append(np.array(labels, str)[codes])
     return np.concatenate(parts)
 
 
-def marked(split: Split, subjects: np.ndarray) -> Split:
-    return dataclasses.replace(split, subjects=pd.util.hash_array(subjects.astype(object)))
+def hashed(rows: Rows, column: str) -> np.ndarray:
+    return pd.util.hash_array(names(rows, column).astype(object))
+
+
+def marked(split: Split, rows: Rows, column: str | None) -> Split:
+    return dataclasses.replace(split, subjects=hashed(rows, column)) if column else split
 
 
 def on_both_sides(train: Split, test: Split, config: Config) -> tuple[str, ...]:
-    assert train.subjects is not None and test.subjects is not None
+    if train.subjects is None or test.subjects is None:
+        return ()
     if not (shared := len(np.intersect1d(train.subjects, test.subjects))):
         return ()
     return (
@@ -44,17 +58,17 @@ def on_both_sides(train: Split, test: Split, config: Config) -> tuple[str, ...]:
     )
 
 
-def unheeded(
-    train: Rows, held_out: Rows, ignored: Sequence[str], config: Config
-) -> tuple[str, ...]:
-    """Offers --split-by for an ignored column that seems to name subjects of several rows.
+def unheeded(train: Rows, held_out: Rows, config: Config) -> tuple[str, ...]:
+    """Asks for --split-by where an ignored column seems to name subjects of several rows.
 
     It looks at the first chunk of rows alone, so that a long file is not read again.
     """
-    if config.data in SHIPPED_DATA or not (ignored and held_out.chosen.any()):
+    table, used = train.parsed.table, set(train.parsed.names)
+    ignored = [name for name in table.columns if name not in used]
+    is_settled = config.data in SHIPPED_DATA or config.split_by == ""
+    if is_settled or not (ignored and held_out.chosen.any()):
         return ()
     suspects = sorted(ignored, key=_is_named_as_subjects, reverse=True)[:MOST_SUSPECTS]
-    table = dataclasses.replace(train.table, memory=None, verbatim=frozenset(suspects))
     with contextlib.suppress(AcvaeError):  # a column may be ignored because it cannot be read
         chunk = next(table.chunks([*suspects, *config.nuisances]))
         nuisances = [chunk[name].labels(0)[0] for name in config.nuisances]
@@ -66,11 +80,13 @@ def unheeded(
             if len(known) < LEAST_SUBJECTS or shared <= LEAST_SHARED * is_held.sum():
                 continue
             if _is_named_as_subjects(name) or any(_lies_within(codes, c) for c in nuisances):
+                by_row = worded("--split-by=", "split_by=''")
                 return (
-                    warning(
+                    ambiguity(
                         f"{shared:,} held-out rows share their {quoted(name)} with training "
-                        "rows, so knowing a subject can pass for a leak. If it names subjects, "
-                        f"give {flag('split_by', name)}."
+                        "rows, so they would not show what new subjects leak. If it names "
+                        f"subjects, give {flag('split_by', name)}. If the rows are independent, "
+                        f"give {by_row} with no name."
                     ),
                 )
     return ()

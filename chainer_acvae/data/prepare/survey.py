@@ -1,19 +1,21 @@
-"""The first pass over a table: which rows are complete, and what each column holds."""
+"""The one pass that looks at a table: which rows are complete, and what each column holds."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from chainer_acvae.core import AcvaeError, Config, flag, listed, quoted
 from chainer_acvae.data.limits import MAX_CATEGORIES
 from chainer_acvae.data.prepare.extremes import End
+from chainer_acvae.data.prepare.gaps import Gaps
+from chainer_acvae.data.readers.arrays import in_255ths
 from chainer_acvae.data.readers.cells import Cells
-from chainer_acvae.data.readers.table import Table
+from chainer_acvae.data.readers.table import Parsed, Rows, Table
 from chainer_acvae.nn import KINDS
 
 NUMBERS_REMEMBERED = 16  # of a feature: enough to tell two values from many
+PIXEL = "pixel"  # a kind that the user can give: Bernoulli, in 0..255 or 0..1
+NUMERIC = ("gaussian", PIXEL)
 MIN_IDENTIFIERS = 20  # fewer values may all differ by chance
 
 
@@ -27,6 +29,7 @@ class Survey:
         self.too_many = False  # for labels, which are then no longer collected
         self.not_numbers: Cells | None = None
         self.count, self.low, self.high, self.whole = 0, np.inf, -np.inf, True
+        self.grey = True  # whether all are bytes divided by 255
         self.distinct = self.rising = self._coded = False
         self.ends = End(-1), End(1)
         self.variety = 0.0  # the share of different values, among the first rows
@@ -34,7 +37,7 @@ class Survey:
 
     @property
     def is_text(self) -> bool:
-        return self.kind != "gaussian" and (self.not_numbers is not None or self._coded)
+        return self.kind not in NUMERIC and (self.not_numbers is not None or self._coded)
 
     @property
     def holds_labels(self) -> bool:
@@ -47,7 +50,7 @@ class Survey:
         if not len(cells):
             return
         self.source = cells.source
-        if self.kind == "gaussian" or (self.kind != "categorical" and cells.numbers is not None):
+        if self.kind in NUMERIC or (self.kind != "categorical" and cells.numbers is not None):
             distinct = self._add_numbers(cells.finite_numbers(), cells.rows)
         elif self.not_numbers is None:
             self.not_numbers = cells
@@ -69,6 +72,7 @@ class Survey:
         distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
         self.low, self.high = min(self.low, distinct[0]), max(self.high, distinct[-1])
         self.whole = self.whole and bool((distinct == np.rint(distinct)).all())
+        self.grey = self.grey and self.low >= 0 and self.high <= 1 and in_255ths(distinct)
         if not self.count:
             self.rising = bool((numbers[1:] > numbers[:-1]).all())
         for end in self.ends:
@@ -79,7 +83,7 @@ class Survey:
         """`numbers` are the different values, if the cells hold numbers."""
         self._coded = self._coded or cells.are_codes()
         most = MAX_CATEGORIES if self.holds_labels or self.role != "feature" else NUMBERS_REMEMBERED
-        if len(numbers) > most == NUMBERS_REMEMBERED:  # so how they are written does not matter
+        if most == NUMBERS_REMEMBERED and len(numbers) > most:  # how they are written is moot
             self.first_rows |= dict.fromkeys(map(str, numbers[: most + 1].tolist()), 0)
             self.too_many, different = True, len(numbers)
         else:
@@ -92,31 +96,6 @@ class Survey:
         self.distinct = not self.count and MIN_IDENTIFIERS <= different == len(cells)
         if not self.count and len(cells) >= MIN_IDENTIFIERS:
             self.variety = different / len(cells)
-
-
-class GroupGaps:
-    """How many usable rows each group of a nuisance has, and how many of them lack each column."""
-
-    def __init__(self) -> None:
-        self.sizes: Counter[str] = Counter()
-        self.missing: dict[str, Counter[str]] = defaultdict(Counter)
-
-    def add(self, nuisance: Cells, gaps: Mapping[str, np.ndarray]) -> None:
-        if nuisance.are_fractions():  # a quantity has no groups
-            return
-        codes, labels = nuisance.labels(MAX_CATEGORIES)
-        names = np.array([*labels, ""], object)[np.minimum(codes, len(labels))]
-        self.sizes.update(filter(None, names))
-        for name, gap in gaps.items():
-            self.missing[name].update(names[gap])
-
-
-class Gaps(NamedTuple):
-    usable: np.ndarray  # whether each row has a value in every required column
-    dropped: Counter[str]  # missing values, by required column
-    filled: Counter[str]  # those of usable rows
-    words: dict[str, list[str]]  # such as NA, where a column of labels has them for missing
-    by_group: dict[str, GroupGaps]  # by nuisance, if gaps are filled
 
 
 def surveys_for(table: Table, config: Config) -> list[Survey]:
@@ -139,19 +118,17 @@ def surveys_for(table: Table, config: Config) -> list[Survey]:
     ignored |= table.annotations
     if both := [name for name in roles if name in config.ignore]:
         raise AcvaeError(f"{quoted(both[0])} is the {roles[both[0]]}, so it cannot be ignored")
-    if config.split_by is not None:
-        table.require([config.split_by], f" for {flag('split_by')}")
+    if config.split_by:
         ignored.add(config.split_by)
-    for given in config.not_missing:
-        table.matching(given.rpartition("=")[0].strip(), flag("not_missing"))
     kinds: dict[str, str] = {}
-    for given in config.kinds:
-        pattern, _, kind = (part.strip() for part in given.rpartition("="))
-        if not pattern or kind.lower() not in KINDS:
-            raise AcvaeError(
-                f"{flag('kinds')} takes COLUMN=KIND ({', '.join(KINDS)}), not {quoted(given)}"
-            )
-        kinds |= dict.fromkeys(table.matching(pattern, flag("kinds")), kind.lower())
+    for pattern, kind in table.assignments(config.kinds):
+        if not pattern or kind.lower() not in (*KINDS, PIXEL):
+            choices = ", ".join([*KINDS, PIXEL])
+            raise AcvaeError(f"{flag('kinds')} takes COLUMN=KIND ({choices}), not {quoted(kind)}")
+        names = table.matching(pattern, flag("kinds"))
+        if kind.lower() == PIXEL:  # so that * will do
+            names = [name for name in names if name not in roles]
+        kinds |= dict.fromkeys(names, kind.lower())
     return [
         Survey(name, roles.get(name, "feature"), kinds.get(name), name in table.measured)
         for name in table.columns
@@ -160,38 +137,30 @@ def surveys_for(table: Table, config: Config) -> list[Survey]:
 
 
 def survey(
-    table: Table,
-    names: list[str],
+    parsed: Parsed,
     required: list[str],
     surveys: Sequence[Survey] = (),
     enough: Callable[[Survey], bool] = lambda seen: False,
 ) -> Gaps:
     """Stops early if a column has too many labels, so that a long file is refused quickly."""
-    masks, used = [], 0
-    dropped: Counter[str] = Counter()
-    filled: Counter[str] = Counter()
-    words: dict[str, list[str]] = {}
-    fills = len(required) < len(names)
-    by_group = {each.name: GroupGaps() for each in surveys if each.role == "nuisance" and fills}
-    for chunk in table.chunks(names):
-        gaps = {name: chunk[name].missing for name in names if chunk[name].missing.any()}
-        usable = np.ones(len(chunk[names[0]]), bool)
-        for name in filter(gaps.__contains__, required):
-            usable &= ~gaps[name]
-            dropped[name] += int(gaps[name].sum())
-        filled += Counter({name: int(gap[usable].sum()) for name, gap in gaps.items()})
-        for name in gaps:
-            if chunk[name].numbers is None and (found := chunk[name].missing_words()):
-                words.setdefault(name, found)
-        for name, groups in by_group.items():
-            groups.add(chunk[name].only(usable), {n: gap[usable] for n, gap in gaps.items()})
+    gaps, used = Gaps(required, [each.name for each in surveys if each.role == "nuisance"]), 0
+    for chunk in parsed:
+        usable = gaps.add(chunk, [*parsed.names, *required])
         places = used + np.arange(usable.sum())
         for each in surveys:
             each.add(chunk[each.name].only(usable), places)
             if len(places) < len(usable):
                 each.add_dropped(chunk[each.name].only(~usable))
-        masks.append(usable)
         used += len(places)
         if any((each.too_many and each.holds_labels) or enough(each) for each in surveys):
             break
-    return Gaps(np.concatenate(masks), dropped, filled, words, by_group)
+    return gaps
+
+
+def rows_to_test(parsed: Parsed, required: list[str]) -> tuple[Rows, list[str]]:
+    """With what to tell of their file."""
+    gaps = survey(parsed, required)
+    told = list(gaps.notes(parsed.table))
+    if not gaps.usable.any():
+        raise AcvaeError(f"{parsed.table.name} has no usable rows. {' '.join(told)}")
+    return Rows(parsed, gaps.usable), told

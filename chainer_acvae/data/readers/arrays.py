@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
-from chainer_acvae.core import AcvaeError, refusing, warn_of, warning
+from chainer_acvae.core import AcvaeError, flag, refusing
 from chainer_acvae.core.compat import cuda
 from chainer_acvae.data.limits import check_size
 from chainer_acvae.data.readers.table import (
@@ -21,6 +22,11 @@ from chainer_acvae.data.readers.table import (
     two_columns,
 )
 
+Given: TypeAlias = ArrayLike | pd.DataFrame  # or what converts to one, as CuPy's and Polars' do
+INDEXED = pd.Series, pd.DataFrame
+SAMPLED_ROWS = 1_000
+LEAST_LEVELS = 16  # fifths and thirds are multiples of 1/255 too
+
 
 @dataclass(frozen=True)
 class Arrays:
@@ -28,20 +34,30 @@ class Arrays:
     x: np.ndarray | pd.DataFrame  # a DataFrame only if its columns have names
     vectors: Mapping[str, pd.Series]  # a value for each row of x, such as s and y
     flaws: Mapping[str, str] = field(default_factory=dict)  # why a file's other arrays are not
+    test: "Arrays | None" = None  # if the same file has a test set
+    x_name: str = "x"  # in the file
 
     @classmethod
-    def of(cls, name: str, x: Any, vectors: Mapping[str, Any]) -> "Arrays":
+    def of(cls, name: str, x: Given, vectors: Mapping[str, Given]) -> "Arrays":
         x = x.to_pandas() if hasattr(x, "to_pandas") else x  # Polars and Arrow
         if not (isinstance(x, pd.DataFrame) and any(isinstance(c, str) for c in x.columns)):
             x = as_array("x", x)
         if x.ndim < 2 or not len(x):  # these two are in the words that scikit-learn expects
             problem = f"x must have a row for each sample, but its shape is {x.shape}"
-            raise AcvaeError(f"{name}: {problem}" + ". Reshape your data" * (x.ndim < 2))
+            if x.ndim < 2:
+                problem += ". Reshape your data"
+            raise AcvaeError(f"{name}: {problem}")
         if not x.size:
             problem = f"0 feature(s) (shape={x.shape}) while a minimum of 1 is required."
             raise AcvaeError(f"{name} has {problem}")
         check_size(name, len(x), math.prod(x.shape[1:]))
         return cls(name, x, {key: as_vector(key, v, len(x)) for key, v in vectors.items()})
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if self.x_name in ("x", "X"):
+            return ()
+        return (f"Read {self.x_name} of {self.name} as x; {flag('array')} names another.",)
 
     @property
     def width(self) -> int:
@@ -59,6 +75,16 @@ class Arrays:
         x = np.asarray(self.x)
         in_range = x.dtype.kind in "uif" and x.min() >= 0 and x.max() <= 255
         return bool(in_range and (x == x.astype(np.uint8)).all())
+
+    def holds_levels(self) -> bool:
+        """The grey levels of bytes, up to white: as they are, or divided by 255."""
+        x = np.asarray(self.x)
+        if self.holds_bytes():
+            return bool(x.max() == 255)
+        if x.dtype.kind != "f" or not (x.min() >= 0 and x.max() == 1):
+            return False
+        levels = np.unique(x[:SAMPLED_ROWS])
+        return len(levels) > LEAST_LEVELS and in_255ths(levels)
 
     def require_shape(self, shape: tuple[int, ...]) -> None:
         """Of signals. As many values in another shape would be misread."""
@@ -98,34 +124,37 @@ class Arrays:
         if x.dtype.kind not in "buif" or not (x.min() >= 0 and x.max() <= self.white):
             found = f"from {x.min()} to {x.max()}" if x.dtype.kind in "uif" else "not numbers"
             raise AcvaeError(
-                f"{self.name}: pixels must be integers in 0..255 or floats in 0..1; "
+                f"{self.name}: pixels must be whole numbers in 0..255, or lie in 0..1; "
                 f"these are {x.dtype}, {found}"
             )
         return np.ascontiguousarray(np.divide(x.reshape(len(x), -1), self.white, dtype=dtype))
 
     @cached_property
     def white(self) -> int:
-        """The brightest pixel's value. Integers that are all 0 or 1 are a binarised image."""
-        x = np.asarray(self.x)
-        return 255 if x.dtype.kind in "ui" and x.max() > 1 else 1
+        """The brightest pixel's value. Numbers that are all 0 or 1 are a binarised image."""
+        return 255 if self.holds_bytes() and np.asarray(self.x).max() > 1 else 1
 
 
-def as_array(name: str, values: Any) -> np.ndarray:
+def in_255ths(values: np.ndarray) -> bool:
+    return bool(abs(255 * values - np.rint(255 * values)).max() <= 1e-3)
+
+
+def as_array(name: str, values: Given) -> np.ndarray:
     if hasattr(values, "toarray"):
         raise AcvaeError(f"{name} is sparse: give {name}.toarray()")
     if isinstance(values, cuda.ndarray):
         values = values.get()
-    if np.ma.is_masked(values):
-        values = np.where(values.mask, None, values.data)
+    if isinstance(values, np.ma.MaskedArray) and np.ma.is_masked(values):
+        values = np.array(values.tolist(), object)  # with None for what is masked
     with refusing(f"{name} is not a rectangular array", ValueError, TypeError):
         array = np.asarray(values)
     if array.dtype.kind in "cV":
-        cause = ". Complex data not supported" * (array.dtype.kind == "c")
+        cause = ". Complex data not supported" if array.dtype.kind == "c" else ""
         raise AcvaeError(f"{name} holds {array.dtype}, not real numbers or text{cause}")
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
-def as_vector(name: str, values: Any, rows: int) -> pd.Series:
+def as_vector(name: str, values: Given, rows: int) -> pd.Series:
     """A value for each row; a single value serves them all."""
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
@@ -141,10 +170,11 @@ def as_vector(name: str, values: Any, rows: int) -> pd.Series:
     return pd.Series(values)
 
 
-def warn_of_order(x: Any, others: Mapping[str, Any]) -> None:
-    """Rows are paired by position, as in scikit-learn, though pandas' users may count on labels."""
+def check_order(x: Given, others: Mapping[str, Given]) -> None:
+    """scikit-learn pairs rows by position, and pandas by label. Where they differ, either may be
+    meant: one of the two was shuffled, or one had its index reset."""
     for name, other in others.items():
-        if not all(isinstance(each, pd.Series | pd.DataFrame) for each in (x, other)):
+        if not (isinstance(x, INDEXED) and isinstance(other, INDEXED)):
             continue
         if len(x) != len(other) or x.index.equals(other.index):
             continue
@@ -152,12 +182,14 @@ def warn_of_order(x: Any, others: Mapping[str, Any]) -> None:
         # Some numbers are shared by chance, where one index was reset.
         if np.all(shared) or (np.any(shared) and other.index.dtype.kind not in "iu"):
             problem = f"the index of {name} has the rows' labels in another order"
-            cure = "reorder it with .loc[X.index], or pass .to_numpy() if the order is right"
-            warn_of([warning(f"{problem}, and rows are paired by position: {cure}.")])
+            cure = "pair by label with .loc[X.index], or by position with .to_numpy()"
+            raise AcvaeError(f"{problem}: {cure}")
 
 
 def table_of(
-    name: str, columns: Sequence[tuple[str, Any]], measured: frozenset[str] = frozenset()
+    name: str,
+    columns: Sequence[tuple[str, np.ndarray | pd.Series]],
+    measured: frozenset[str] = frozenset(),
 ) -> Table:
     by_name = dict(columns)
 

@@ -3,7 +3,8 @@
 import contextlib
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,14 +20,36 @@ MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity|nan))$"
 # 1,234 and 1.234 are about one in some countries, and over a thousand in others.
 AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
-MOST_MARKERS = 40
+
+
+class Missing(NamedTuple):
+    """The user's choices of what is missing, and what is not."""
+
+    everywhere: tuple[str, ...] = ()
+    by_column: Mapping[str, list[str]] = {}
+    real: frozenset[tuple[str, str]] = frozenset()  # a column, and a text that is a value there
+    given: tuple[str, ...] = ()  # `na_values`, as it was typed
+
+    def codes(self, column: str) -> tuple[str, ...]:
+        codes = (*self.everywhere, *self.by_column.get(column, ()))
+        return tuple(code for code in codes if (column, code) not in self.real)
+
+    def blanks(self, column: str) -> tuple[str, ...]:
+        return tuple(text for text in MISSING if (column, text) not in self.real)
+
+    def option(self, codes: Mapping[str, Sequence[str]], is_real_elsewhere: bool) -> str:
+        """The flag that adds these columns' codes."""
+        if is_real_elsewhere:
+            more = [f"{column}={','.join(own)}" for column, own in codes.items()]
+        else:
+            more = [",".join(dict.fromkeys(code for own in codes.values() for code in own))]
+        return flag("na_values", [*self.given, *more] if self.given or more[1:] else more[0])
 
 
 class Origin(NamedTuple):
     source: str
     decimal: str | None = "."  # None if the file does not show which mark it uses
-    absent: tuple[str, ...] = ()  # the user's own spellings of a missing value
-    not_missing: frozenset[tuple[str, str]] = frozenset()  # a column, and its label among MISSING
+    missing: Missing = Missing()
 
 
 class Cells:
@@ -57,10 +80,8 @@ class Cells:
             lambda: load().filter(chosen), self.rows[chosen], self.column, self.origin, parsed
         )
 
-    def without(self, labels: Sequence[str]) -> "Cells":
-        """With these labels taken for missing."""
-        codes, found = self.labels()
-        gone = np.isin(codes, [code for code, label in enumerate(found) if label in labels])
+    def blanked(self, gone: np.ndarray) -> "Cells":
+        """With these cells taken for missing."""
         kept = pa.array(np.arange(len(self)), mask=gone)
         return Cells(lambda: self.raw.take(kept), self.rows, self.column, self.origin)
 
@@ -111,27 +132,21 @@ class Cells:
                 )
         return self.numbers
 
-    def not_a_number(self, advice: str = "", markers: Sequence[str] = ()) -> AcvaeError:
-        """`advice` is for text that may be labels. `markers` are those of other columns too."""
-        first = pc.index(self._is_number.fill_null(True), False).as_py()
-        text, mark = self._values[first].as_py(), "comma" if self.decimal == "," else "point"
-        problem = f"not a plain number (digits and a decimal {mark}"
+    def not_a_number(self, advice: str = "") -> AcvaeError:
+        """`advice` is for text that may be a label."""
+        text = next(iter(self.texts()))
+        first, mark = pc.index(self._values, text).as_py(), "point"
+        if self.decimal == ",":
+            mark = "comma"
+        problem = f"not a plain number (digits and a decimal {mark})"
         if cause := amounts.cause(text):
             cure = "format the column as plain numbers, and save it again"
-            return self.error(first, f"{problem}), as it has {cause}: {cure}")
-        # The flag would cut others at their commas, and the pieces may be real values.
-        whole = [
-            m for m in markers or self.markers() if [m] == amounts.markers_in([m], self.decimal)
-        ]
-        if text in whole:
-            option = flag("na_values", ",".join(whole[:MOST_MARKERS]))
-            advice = f"; to take such text for missing values, give {option}{advice}"
-        return self.error(first, f"{problem}, with no unit or thousands separator){advice}")
+            return self.error(first, f"{problem}, as it has {cause}: {cure}")
+        return self.error(first, problem + advice)
 
-    def markers(self) -> list[str]:
-        """The different texts, such as <LOD, that are neither numbers nor amounts."""
-        texts = self._values.filter(pc.invert(self._is_number)).unique()[:1000]
-        return list(filter(amounts.is_marker, texts.to_pylist()))
+    def texts(self) -> Counter[str]:
+        """The cells that are not numbers, in the order of first occurrence."""
+        return Counter(self._values.filter(pc.invert(self._is_number)).to_pylist())
 
     @property
     def _is_number(self) -> pa.Array:
@@ -142,7 +157,7 @@ class Cells:
         written = self.only(self.missing).as_given()
         if not _is_text(written):
             return []
-        words = set(written.unique().to_pylist()).difference(self.origin.absent)
+        words = set(written.unique().to_pylist()).difference(self.origin.missing.codes(self.column))
         return [word for word in MISSING if word in words and word[:1].isalpha()]
 
     def are_words(self) -> bool:
@@ -165,7 +180,7 @@ class Cells:
         return encoded.indices.fill_null(-1).to_numpy(), [self._label(str(v)) for v in distinct]
 
     def category_numbers(
-        self, categories: Sequence[str], lost: Sequence[str] = (), new: dict[str, int] | None = None
+        self, categories: Sequence[str], new: dict[str, int] | None = None
     ) -> np.ndarray:
         """Each cell's place among the categories, even if it is spelt a little differently.
 
@@ -174,28 +189,20 @@ class Cells:
         codes, labels = self.labels()
         exact = {label: number for number, label in enumerate(categories)}
         numbers = np.full(len(labels) + 1, np.nan)  # the last is for code -1
+        spelt: dict[str | float, list[int]] = {}
+        if not exact.keys() >= set(labels):
+            for number, known in enumerate(categories):
+                spelt.setdefault(spelling(known), []).append(number)
         for code, label in enumerate(labels):
-            alike = [label]
-            if label not in exact:
-                alike = [known for known in exact if spelling(known) == spelling(label)]
-            if not alike and new is not None:
+            alike = [exact[label]] if label in exact else spelt.get(spelling(label), [])
+            if len(alike) == 1:
+                numbers[code] = alike[0]
+            elif not alike and new is not None:
                 numbers[code] = new.setdefault(label, len(categories) + len(new))
-                continue
-            if len(alike) != 1:
-                raise self.error((codes == code).argmax(), self._unseen(label, categories, lost))
-            numbers[code] = exact[alike[0]]
+            else:
+                problem = f"a category that training did not see; {suggestion(label, categories)}"
+                raise self.error((codes == code).argmax(), problem)
         return numbers[codes]
-
-    def _unseen(self, label: str, categories: Sequence[str], lost: Sequence[str]) -> str:
-        problem = "a category that training did not see"
-        if label in lost:
-            cause = "every row with it was dropped for a missing value"
-            return f"{problem}, as {cause}; train with {flag('missing', 'fill')} to keep such rows"
-        problem += f"; {suggestion(label, categories)}"
-        if all(isinstance(spelling(known), float) for known in (label, *categories)):
-            option = flag("kinds", {self.column: "gaussian"})
-            problem += f". If these are counts or measurements, train with {option}"
-        return problem.replace("?. ", "? ")
 
     def are_codes(self) -> bool:
         """Whether whole numbers are written like 007, or any were stored as categories."""
@@ -226,7 +233,7 @@ class Cells:
     @cached_property
     def _values(self) -> pa.Array:
         """Integers, floats or trimmed text, with a null for each missing cell."""
-        values, absent = self._plain(), self.origin.absent
+        values, absent = self._plain(), self.origin.missing.codes(self.column)
         if not absent:
             return values
         numbers = values
@@ -255,8 +262,8 @@ class Cells:
             raise AcvaeError(
                 f"{self.source}: {quoted(self.column)} holds {values.type}, not numbers or text"
             ) from None
-        missing = [text for text in MISSING if (self.column, text) not in self.origin.not_missing]
-        return _without(values, pc.is_in(values, pa.array(missing)))
+        blanks = pa.array(self.origin.missing.blanks(self.column))
+        return _without(values, pc.is_in(values, blanks))
 
     def _with_points(self, values: pa.Array) -> pa.Array:
         if self.decimal == "." or not _is_text(values):
@@ -266,23 +273,23 @@ class Cells:
         return pc.replace_substring(values, ",", ".")
 
 
-def numbers_of(columns: Sequence[pa.Array], origin: Origin) -> np.ndarray | None:
-    """A row of finite numbers or NaN for each column; None if any needs a closer look."""
+def numbers_of(columns: Sequence[pa.Array], name: str, origin: Origin) -> np.ndarray | None:
+    """A row of finite numbers or NaN for each column; None if any needs a closer look.
+
+    They have one type, and the missing values of the column `name`.
+    """
     kind = columns[0].type
     if not (pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_string(kind)):
         return None
-    try:
-        joined = pa.concat_arrays(columns)
-    except pa.ArrowException:  # of different types
-        return None
-    if origin.decimal == "." and not origin.absent:  # most often there is nothing to tidy
+    joined = pa.concat_arrays(columns)
+    if origin.decimal == "." and not origin.missing.codes(name):  # most often nothing to tidy
         with contextlib.suppress(pa.ArrowException):
-            pc.cast(joined[:4096], pa.float64(), safe=False)
+            pc.cast(joined[:8], pa.float64(), safe=False)
             numbers = pc.cast(joined, pa.float64(), safe=False).to_numpy(zero_copy_only=False)
             if np.abs(numbers).max() <= MAX_MAGNITUDE:
                 return numbers.reshape(len(columns), -1)
     with contextlib.suppress(AcvaeError):
-        cells = Cells(lambda: joined, np.arange(len(joined)), "", origin)
+        cells = Cells(lambda: joined, np.arange(len(joined)), name, origin)
         if cells.numbers is not None:
             return cells.finite_numbers().reshape(len(columns), -1)
     return None

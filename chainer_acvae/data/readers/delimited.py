@@ -8,15 +8,16 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from chainer_acvae.core import AcvaeError, Config, flag, items
-from chainer_acvae.data.readers.cells import AMBIGUOUS
-from chainer_acvae.data.readers.header import Header, find_header, without_units
+from chainer_acvae.core import AcvaeError, Config, ambiguity, flag, items, quoted
+from chainer_acvae.data.readers.cells import AMBIGUOUS, MISSING
+from chainer_acvae.data.readers.header import Header, as_number, find_header, without_units
 from chainer_acvae.data.readers.table import ROW, Table, column_names, two_columns
-from chainer_acvae.data.readers.text import Line, Text, first_lines
+from chainer_acvae.data.readers.text import SAMPLE_LINES, Line, Text, first_lines
 from chainer_acvae.data.readers.text_rows import TextRows
 
 SEPARATORS = "\t;,|"  # the first wins a tie, since commas also occur inside numbers
 SEPARATOR_NAMES = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
+LEAST_OTHERS = 5  # cells, to show what the last one should look like
 FRACTION = re.compile(r"[+-]?\d*[.,]\d+")
 QUOTED_AND_SPACED = re.compile(r'"[^"\r\n]*"( "[^"\r\n]*")+[\r\n]')  # a header of R's write.table
 
@@ -37,7 +38,8 @@ def open_delimited(text: Text, reading: Config) -> Table:
         if reading.samples_in_columns and all(map(FRACTION.match, header.cells[1:])):
             raise AcvaeError(f"{path} seems to have no header: add a row that names the samples")
     elif not reading.samples_in_columns:  # whose first row may well be labels
-        header = without_units(path, header, items(reading.na_values))
+        codes = [code.rpartition("=")[2] for code in items(reading.na_values)]
+        header = without_units(path, header, [*items(reading.na_values), *codes])
     used = {n for line in header.body for n, cell in enumerate(line.cells) if cell}
     places: dict[str, list[int]] = {}
     for place, name in enumerate(column_names(header.cells)):
@@ -61,9 +63,41 @@ def open_delimited(text: Text, reading: Config) -> Table:
                     raise two_columns(str(path), name)
             yield piece if 2 * len(wanted) > len(names) else piece.select([*wanted, ROW])
 
-    notes = (*header.notes, *(f"{path} has the column {name!r} twice." for name, _ in twins[:3]))
+    notes = [*header.notes, *(f"{path} has the column {name!r} twice." for name, _ in twins[:3])]
+    if (cell := _cut_cell(text, header, separator)) is not None:
+        notes.append(
+            ambiguity(
+                f"{path} seems to be cut off inside its last cell: {quoted(header.cells[-1])} is "
+                f"{quoted(cell)} in that row alone, and the line has no end. Copy the file again "
+                "or, if it is whole, end it with a line break."
+            )
+        )
     decimal = _decimal_mark(header.body, separator)
-    return Table(str(path), tuple(places), read, decimal, notes=notes, doubt=header.doubt)
+    return Table(str(path), tuple(places), read, decimal, notes=tuple(notes), doubt=header.doubt)
+
+
+def _cut_cell(text: Text, header: Header, separator: str) -> str | None:
+    """The last cell, if it is only the start of a value such as the others in its column."""
+    end = "\n".join(text.unfinished_end().splitlines()[1:][-SAMPLE_LINES:])
+    lines = first_lines(end, separator)
+    if not lines or len(lines[-1].cells) != len(header.cells):
+        return None
+    last = lines[-1].cells
+    rows = {tuple(line.cells) for line in (*header.body, *lines) if len(line.cells) == len(last)}
+    cell, others = last[-1], Counter(row[-1] for row in rows - {tuple(last)})
+    if cell in others or others.total() < LEAST_OTHERS:
+        return None
+    lengths = {len(other) for other in others if other not in MISSING}
+    is_shortest = len(cell) < min(lengths, default=0)
+    numbers = [number for number in map(as_number, others) if number is not None]
+    if 2 * len(numbers) <= len(others):
+        longer = [count for other, count in others.items() if other.startswith(cell)]
+        is_cut = bool(longer) and (is_shortest or max(longer) > 1)
+    elif (number := as_number(cell)) is None or not cell[-1].isdecimal():
+        is_cut = cell == "" or cell.endswith(("-", ".", ","))
+    else:
+        is_cut = is_shortest and (len(lengths) == 1 or not min(numbers) <= number <= max(numbers))
+    return cell if is_cut else None
 
 
 def _split(sample: str, separators: str) -> tuple[str, list[Line]]:
@@ -73,9 +107,9 @@ def _split(sample: str, separators: str) -> tuple[str, list[Line]]:
     regular = _regularity(candidates[best])
     if separators[1:]:
         spaced = first_lines(sample, " ")
-        if QUOTED_AND_SPACED.match(sample) or (
-            2 * regular < _regularity(spaced) >= max(2, 0.9 * len(spaced))
-        ):
+        by_spaces = _regularity(spaced)
+        fits_better = by_spaces > 2 * regular and by_spaces >= max(2, 0.9 * len(spaced))
+        if QUOTED_AND_SPACED.match(sample) or fits_better:
             return " ", spaced
     return (best, candidates[best]) if regular else (",", candidates[","])
 
@@ -86,7 +120,7 @@ def _refuse_other_separator(path: Path, lines: list[Line], header: Header, separ
     for line in (line for line in lines if line.number < header.last_line):
         text = separator.join(line.cells)
         for other in (other for other in SEPARATOR_NAMES if other != separator):
-            if 1 < text.count(other) + 1 in (width - 1, width):
+            if other in text and len(text.split(other)) in (width - 1, width):
                 raise AcvaeError(
                     f"{path}: the header and the rows have different separators, "
                     f"{SEPARATOR_NAMES[other]} in line {line.number} and "

@@ -8,14 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 
-from chainer_acvae.core import (
-    LATER_READING,
-    SHIPPED_DATA,
-    AcvaeError,
-    Config,
-    flag,
-    refusing,
-)
+from chainer_acvae.core import FOR_TABLE_FILES, SHIPPED_DATA, AcvaeError, Config, flag, refusing
 from chainer_acvae.data.limits import check_size
 from chainer_acvae.data.readers import array_files, idx, out_of_scope
 from chainer_acvae.data.readers.arrays import Arrays
@@ -27,15 +20,7 @@ from chainer_acvae.data.readers.transposed import transposed, where_else
 from chainer_acvae.data.readers.workbook import open_workbook
 
 TEXT = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".train", ".test")
-NOT_TABLES = (
-    ".json",
-    ".jsonl",
-    ".xml",
-    ".html",
-    ".arff",
-    ".pkl",
-    ".pickle",
-)  # though they may be text
+NOT_TABLES = (".json", ".jsonl", ".xml", ".html", ".arff", ".pkl", ".pickle")  # even if text
 ARRAYS = {
     ".npz": array_files.open_npz,
     ".h5": array_files.open_hdf5,
@@ -54,8 +39,8 @@ def open_file(
     """
     source = _as_saved(path, reading)
     if isinstance(source, Arrays):
-        for name in LATER_READING if wanted is None else ():
-            if getattr(reading, name):
+        for name in FOR_TABLE_FILES:
+            if wanted is None and getattr(reading, name):
                 raise AcvaeError(f"{flag(name)} is for tables, and {path} holds arrays")
         return source
     if reading.samples_in_columns and 2 * len({*features} & {*source.columns}) <= len(features):
@@ -63,8 +48,16 @@ def open_file(
     else:
         source = dataclasses.replace(source, advice=functools.partial(where_else, source))
     if reading.samples and (wanted is None or not {*wanted} <= {*source.columns}):
-        return joined(source, _sample_sheet(Path(reading.samples), reading.encoding))
+        sheet = _sample_sheet(Path(reading.samples), reading.encoding)
+        return joined(source, sheet, reading.partial_sheet)
     return source
+
+
+def open_for_testing(
+    path: Path, reading: Config, wanted: Sequence[str] | None, features: Sequence[str] = ()
+) -> Table | Arrays:
+    source = open_file(path, reading, wanted, features)
+    return source.test if isinstance(source, Arrays) and source.test else source
 
 
 def _sample_sheet(path: Path, encoding: str | None) -> Table:
@@ -93,7 +86,7 @@ def _as_saved(path: Path, reading: Config) -> Table | Arrays:
     if name.endswith((".parquet", ".pq")):
         return _open_parquet(path)
     if open_arrays := ARRAYS.get(path.suffix.lower()):
-        return open_arrays(path)
+        return open_arrays(path, reading.array)
     if name.removesuffix(".gz").endswith("idx3-ubyte"):
         labels = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
         vectors = {"label": idx.read(labels, 1)} if labels.is_file() else {}

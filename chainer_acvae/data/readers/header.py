@@ -57,10 +57,12 @@ def find_header(
             f"{counted(len(cells), 'cell')} and the rows have {width}. Delete any title, "
             f"name every column, and put quotes round a cell that contains {separator!r}"
         )
-    doubt = _looks_like_a_row(first, regular) * (
-        "It seems to have no header: name its columns in order, as with "
-        f"{flag('columns', 'a,b,site')}, or {flag('columns', 'x*,site')} for many"
-    )
+    doubt = ""
+    if _looks_like_a_row(first, regular):
+        doubt = (
+            "It seems to have no header: name its columns in order, as with "
+            f"{flag('columns', 'a,b,site')}, or {flag('columns', 'x*,site')} for many"
+        )
     return Header((cells + [""] * width)[:width], first.number, body, notes, doubt)
 
 
@@ -111,6 +113,10 @@ def _named(path: Path, given: list[str], width: int) -> list[str]:
 
 def _is_number(cell: str) -> bool:
     return bool(re.match(NUMBER, cell.replace(",", ".")))
+
+
+def as_number(cell: str) -> float | None:
+    return float(cell.replace(",", ".")) if _is_number(cell) else None
 
 
 def _have_row_names(rows: list[Line]) -> bool:

@@ -9,17 +9,18 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from chainer_acvae.core import AcvaeError, counted, flag, listed, quoted, warning
+from chainer_acvae.core import AcvaeError, ambiguity, counted, flag, listed, quoted, warning
 from chainer_acvae.data.readers.cells import Cells
 from chainer_acvae.data.readers.table import ROW, UNNAMED, Table
 
 IDENTIFYING = re.compile(r"(?i)id$|sample|subject|name$|barcode|^__index")
 SPELLING = re.compile(r"[\W_]|^X(?=\d)|(?<!\d)0+(?=\d)")  # R puts an X before a digit
+MOST_LACKING = 0.2  # of the samples; a sheet that lacks more may be cut off, or another study's
 MOST_CANDIDATES = 12
 AT_EACH_END = 12  # of the columns: text there may be identifiers, under any name
 
 
-def joined(table: Table, sheet: Table) -> Table:
+def joined(table: Table, sheet: Table, may_be_partial: bool) -> Table:
     """The table's rows, in its order. A row of the sheet may serve several."""
     chunks = list(sheet.chunks(sheet.columns))
     described = {name: _whole([chunk[name] for chunk in chunks]) for name in sheet.columns}
@@ -44,7 +45,7 @@ def joined(table: Table, sheet: Table) -> Table:
                 piece = piece.append_column(name, added[name].take(chosen))
             yield piece.select([*wanted, ROW])
 
-    by = quoted(key) + f" and its {quoted(sheet_key)}" * (key != sheet_key)
+    by = quoted(key) if key == sheet_key else f"{quoted(key)} and its {quoted(sheet_key)}"
     notes = [*table.notes, *sheet.notes]
     notes.append(f"Joined {sheet.name} by {by}. The sheet's columns are not features.")
     if both := [n for n in described if n in table.columns and n != key and not UNNAMED.match(n)]:
@@ -52,7 +53,16 @@ def joined(table: Table, sheet: Table) -> Table:
     if (alone := places < 0).any():
         whose = listed([name or "(no name)" for name in dict.fromkeys(names[alone])], 20)
         lacking = f"{counted(int(alone.sum()), 'sample')} of {table.name}"
-        notes.append(warning(f"{sheet.name} has no row for {lacking}: {whose}."))
+        if may_be_partial or alone.mean() <= MOST_LACKING:
+            notes.append(warning(f"{sheet.name} has no row for {lacking}: {whose}."))
+        else:
+            notes.append(
+                ambiguity(
+                    f"{sheet.name} covers only {(~alone).sum():,} of the {len(alone):,} samples of "
+                    f"{table.name}, and lacks {whose}. If it is cut off, or is another study's, "
+                    f"replace it. To drop those samples, give {flag('partial_sheet', True)}."
+                )
+            )
     if unused := list(known[np.delete(rows, places[~alone])]):
         lacking = f"{counted(len(unused), 'sample')} of the sheet"
         notes.append(f"{table.name} has no row for {lacking}: {listed(unused, 20)}.")

@@ -2,10 +2,9 @@
 
 import contextlib
 import dataclasses
-import fnmatch
 import re
-from collections import Counter, UserDict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, UserDict, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,11 +14,12 @@ import pyarrow as pa
 from chainer_acvae.core import AcvaeError, Config, flag, items, listed, quoted, suggestion
 from chainer_acvae.data.limits import check_size
 from chainer_acvae.data.readers.amounts import markers_in
-from chainer_acvae.data.readers.cells import MISSING, Cells, Origin
-from chainer_acvae.data.readers.wide import WideChunk
+from chainer_acvae.data.readers.cells import MISSING, NUMBER, Cells, Missing, Origin
+from chainer_acvae.data.readers.chunk import Chunk
+from chainer_acvae.data.readers.names import assignments, found, named
 
 CELLS_AT_ONCE = 2**21
-WIDE, CELLS_REMEMBERED = 512, 2**26
+CELLS_REMEMBERED, ROWS_REMEMBERED = 2**26, 2**18
 ROW = ""  # the column of row numbers; no column of a user's has an empty name
 UNNAMED = re.compile(r"(column \d+|Unnamed: \d+|\.\.\.\d+)$")  # as we, pandas and readr call one
 
@@ -33,11 +33,8 @@ class Table:
     decimal: str | None = "."  # None if the file does not show which mark it uses
     measured: frozenset[str] = frozenset()  # an array's columns: never codes or identifiers
     notes: tuple[str, ...] = ()
-    absent: tuple[str, ...] = ()  # as in `Origin`
-    not_missing: frozenset[tuple[str, str]] = frozenset()  # likewise
+    missing: Missing = Missing()
     annotations: frozenset[str] = frozenset()  # never features: a sample sheet's columns, and names
-    verbatim: frozenset[str] = frozenset()  # columns whose numbers must stay as they are written
-    memory: "Memory | None" = None  # only if every pass reads the same columns
     doubt: str = ""  # about the header, to add to whatever goes wrong with a column's name
     advice: Callable[[str], str] | None = None  # on where a column that it lacks may be
 
@@ -57,23 +54,42 @@ class Table:
                 hint = f". {self.doubt}" if self.doubt else hint
                 with contextlib.suppress(AcvaeError):  # its rows may be unreadable too
                     if self.advice and (advice := self.advice(name)):
-                        hint += f"{'' if hint.endswith('?') else '.'} {advice}"
+                        hint += f" {advice}" if hint.endswith("?") else f". {advice}"
                 raise AcvaeError(preface + absence + purpose + hint)
 
-    def read_as(self, config: Config) -> "Table":
+    def read_as(self, config: Config, codes_by_column: bool = True) -> "Table":
         """With the user's choices of what is missing, and what is not."""
-        labels = set()
-        for given in config.not_missing:
-            column, _, text = (part.strip() for part in given.rpartition("="))
-            if not (column and text and text in MISSING):
+        real = set()
+        for columns, text in self.assignments(config.not_missing):
+            if not (columns and text and (text in MISSING or re.match(NUMBER, text))):
                 example = flag("not_missing", {"region": "NA"})
                 choices = listed(MISSING[1:], len(MISSING))
                 raise AcvaeError(
-                    f"give a column and one of {choices}, as in {example}: not {quoted(given)}"
+                    f"give a column, and a number or one of {choices}, as in {example}: "
+                    f"not {quoted(text)}"
                 )
-            labels |= {(name, text) for name in self._found(column)}
-        absent = tuple(markers_in(config.na_values, self.decimal))
-        return dataclasses.replace(self, absent=absent, not_missing=frozenset(labels))
+            real |= {(name, text) for name in found(columns, self.columns)}
+        pairs = [("", given) for given in config.na_values]
+        if codes_by_column:
+            pairs = self.assignments(config.na_values)
+        everywhere: list[str] = []
+        by_column: dict[str, list[str]] = defaultdict(list)
+        for columns, text in pairs:
+            codes = markers_in([text], self.decimal)
+            if not columns:
+                everywhere += codes
+            for name in found(columns, self.columns):
+                by_column[name] += codes
+        missing = Missing(tuple(everywhere), by_column, frozenset(real), config.na_values)
+        return dataclasses.replace(self, missing=missing)
+
+    def assignments(self, values: Iterable[str]) -> list[tuple[str, str]]:
+        return [pair for given in values for pair in assignments(given, self.columns)]
+
+    def require_assigned(self, config: Config, setting: str) -> None:
+        """A later file may lack a column that training named, so `read_as` cannot insist."""
+        for columns, _ in self.assignments(getattr(config, setting)):
+            self.matching(columns, flag(setting))
 
     def renamed(self, names: Mapping[str, str]) -> "Table":
         before = {new: old for old, new in names.items()}
@@ -87,89 +103,80 @@ class Table:
 
     def matching(self, given: str, option: str) -> list[str]:
         """The columns meant by a name, by names with commas between, or by a pattern such as x*."""
-        if given not in self.columns:
-            self.require(
-                [part for part in items([given]) if not self._found(part)], f" for {option}"
-            )
-        return self._found(given)
+        if named(given, self.columns) not in self.columns:
+            absent = [part for part in items([given]) if not found(part, self.columns)]
+            self.require(absent, f" for {option}")
+        return found(given, self.columns)
 
-    def _found(self, given: str) -> list[str]:
-        if given in self.columns:
-            return [given]
-        patterns = [part.replace("[", "[[]") for part in items([given])]
-        return [c for pattern in patterns for c in self.columns if fnmatch.fnmatchcase(c, pattern)]
-
-    def chunks(self, names: Sequence[str]) -> Iterator[dict[str, Cells]]:
-        """Chunks are cut by rows, so that sums over them do not depend on the file's format."""
+    def chunks(
+        self, names: Sequence[str], numeric: Collection[str] = (), size: int = 0
+    ) -> Iterator[dict[str, Cells]]:
+        """They are cut by rows, so that sums over them do not depend on the file's format."""
         names = list(dict.fromkeys(names))
         self.require(names)
-        if self.memory and self.memory.whole:
-            yield from self.memory.chunks
-            return
-        rows = 0
-        for chunk in (self._wide if len(names) > WIDE else self._narrow)(names):
-            rows += len(chunk[names[0]])
+        size = size or rows_at_once(len(names))
+        origin = Origin(self.name, self.decimal, self.missing)
+        rows, chunk = 0, Chunk(names, size, origin, numeric)
+        for piece in self.read(names):
+            rows += len(piece)
             check_size(self.name, rows, len(names))
-            if self.memory:
-                self.memory.offer(chunk, rows * len(names))
-            yield chunk
+            while len(piece):
+                fitting, piece = piece[: size - chunk.size], piece[size - chunk.size :]
+                chunk.add(fitting, fitting[ROW].to_numpy())
+                if chunk.size == size:
+                    yield chunk.cells()
+                    chunk = Chunk(names, size, origin, numeric)
         if not rows:
             raise AcvaeError(f"{self.name} has no rows")
-        if self.memory:
-            self.memory.whole = bool(self.memory.chunks)
-
-    @property
-    def _origin(self) -> Origin:
-        return Origin(self.name, self.decimal, self.absent, self.not_missing)
-
-    def _narrow(self, names: list[str]) -> Iterator[dict[str, Cells]]:
-        waiting = []
-        for piece, last in _cut(self.read(names), rows_at_once(len(names))):
-            waiting += [piece] if piece else []
-            if last:
-                joined, waiting = pa.concat_tables(waiting), []
-                rows = joined[ROW].to_numpy()
-                yield {n: Cells(joined[n].combine_chunks, rows, n, self._origin) for n in names}
-
-    def _wide(self, names: list[str]) -> Iterator[dict[str, Cells]]:
-        size, chunk = rows_at_once(len(names)), None
-        for piece, last in _cut(self.read(names), size):
-            chunk = chunk or WideChunk(names, size, self._origin, self.verbatim)
-            if piece:
-                chunk.add(piece, piece[ROW].to_numpy())
-            if last:
-                yield chunk.cells()
-                chunk = None
+        if chunk.size:
+            yield chunk.cells()
 
 
-class Memory:
-    """A wide table's chunks, so that it is parsed once, if they are few enough to hold."""
+class Parsed:
+    """Some columns of a table, in chunks. They are parsed once, if they are few enough to hold."""
 
-    def __init__(self) -> None:
-        self.chunks: list[dict[str, Cells]] = []
-        self.whole = False
+    def __init__(
+        self, table: Table, names: list[str], numeric: Collection[str], subject: str | None
+    ) -> None:
+        """`subject` is the column to split by."""
+        self.table, self.names, self._numeric, self._subject = table, names, numeric, subject
+        self._held: list[dict[str, Cells]] = []
+        if subject:
+            table.require([subject], f" for {flag('split_by')}")
 
-    def offer(self, chunk: dict[str, Cells], cells_so_far: int) -> None:
-        fits = len(chunk) > WIDE and cells_so_far <= CELLS_REMEMBERED
-        self.chunks = [*self.chunks, chunk] if fits else []
+    def __iter__(self) -> Iterator[dict[str, Cells]]:
+        if self._held:
+            yield from self._held
+            return
+        names = [*self.names, self._subject] if self._subject else self.names
+        held: list[dict[str, Cells]] = []
+        rows, most_rows = 0, min(ROWS_REMEMBERED, CELLS_REMEMBERED // len(names))
+        for chunk in self.table.chunks(names, self._numeric, rows_at_once(len(self.names))):
+            rows += len(chunk[names[0]])
+            held = [*held, chunk] if rows <= most_rows else []
+            yield chunk
+        self._held = held
+
+    def forget(self) -> None:
+        self._held = []
 
 
 class Rows(NamedTuple):
     """Some of a table's rows."""
 
-    table: Table
+    parsed: Parsed
     chosen: np.ndarray
 
-    def chunks(self, names: Sequence[str]) -> Iterator[Mapping[str, Cells]]:
+    def chunks(self) -> Iterator[Mapping[str, Cells]]:
         start = 0
-        for chunk in self.table.chunks(names):
-            stop = start + len(chunk[names[0]])
+        for chunk in self.parsed:
+            stop = start + len(chunk[self.parsed.names[0]])
             if stop > len(self.chosen):
                 break
             yield _Chosen(chunk, self.chosen[start:stop])
             start = stop
         if stop != len(self.chosen):
-            raise AcvaeError(f"{self.table.name} changed while it was being read")
+            raise AcvaeError(f"{self.parsed.table.name} changed while it was being read")
 
 
 class _Chosen(UserDict[str, Cells]):
@@ -200,17 +207,3 @@ def column_names(header: Iterable[object]) -> tuple[str, ...]:
 
 def in_memory(name: str, content: pa.Table) -> Table:
     return Table(name, tuple(content.column_names), lambda n: [numbered(content.select(n), 1)])
-
-
-def _cut(pieces: Iterable[pa.Table], size: int) -> Iterator[tuple[pa.Table | None, bool]]:
-    """Pieces that do not cross a multiple of `size` rows, and whether each ends a chunk."""
-    rows = 0
-    for piece in pieces:
-        while len(piece) > size - rows:
-            yield piece.slice(0, size - rows), True
-            piece, rows = piece.slice(size - rows), 0
-        if len(piece):
-            rows = (rows + len(piece)) % size
-            yield piece, not rows
-    if rows:
-        yield None, True

@@ -14,6 +14,7 @@ from chainer_acvae.data.limits import MAX_TEXT_BYTES
 
 LINE_BYTES = 2**21  # no row may be longer
 SAMPLE_LINES = 500
+TAIL_BYTES = 2**16
 
 
 class NotText(AcvaeError):
@@ -68,6 +69,15 @@ class Text(NamedTuple):
                 f"{path}: its first two lines are over the limit of {LINE_BYTES:,} bytes"
             )
         return whole_lines
+
+    def unfinished_end(self) -> str:
+        """The last lines, if the very last has no line end. A compressed file has its own check."""
+        with self.open() as file:
+            if not file.seekable():
+                return ""
+            file.seek(max(0, file.size() - TAIL_BYTES))
+            end = file.read().decode(self.codec, "ignore")
+        return "" if end.endswith(("\n", "\r")) else end
 
 
 class Line(NamedTuple):

@@ -128,8 +128,8 @@ class TextRows(NamedTuple):
         for cells in filter(_has_line_ends, columns):
             for row, cell in enumerate(cells.to_pylist(), first_row):
                 counts = [line.count(self.separator) for line in re.split("\r\n?|\n", cell)]
-                ends = counts[1:] and counts[0] + counts[-1]  # the two halves of a row
-                if len(self.names) - 1 in (*counts[1:], ends):
+                halves = counts[0] + counts[-1]  # of a row
+                if len(counts) > 1 and len(self.names) - 1 in (*counts[1:], halves):
                     raise AcvaeError(f"{self.text.path}, row {row}: a quote is left open")
 
 

@@ -1,19 +1,17 @@
 """A table with a row for each feature and a column for each sample, as omics files have."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from chainer_acvae.core import AcvaeError, counted, flag, listed, quoted, refusing, warning
 from chainer_acvae.data.limits import MAX_COLUMNS, check_size
 from chainer_acvae.data.readers.table import Table, column_names, numbered
 
-OF_FEATURES = re.compile(r"(?i)gene|feature|probe|protein|metabol|transcript|id_ref|symbol")
-OF_SAMPLES = re.compile(r"(?i)sample|subject|patient|participant|cell|barcode|^id$")
 TOTAL = re.compile(r"(?i)((grand )?totals?|sum):?")
 
 
@@ -54,8 +52,10 @@ def transposed(table: Table) -> Table:
 
     note = (
         f"Read {table.name} as {counted(len(samples), 'sample')} in columns; their names are the "
-        f"column {quoted(identifier)}." + f" Left out the text in {listed(about)}." * bool(about)
+        f"column {quoted(identifier)}."
     )
+    if about:
+        note += f" Left out the text in {listed(about)}."
     totals = [
         warning(
             f"the row {quoted(name)} is read as a feature. If it adds up the others, delete it."
@@ -69,6 +69,9 @@ def transposed(table: Table) -> Table:
         table.decimal,
         notes=(*table.notes, note, *totals),
         annotations=frozenset([identifier]),
+        advice=lambda absent: (
+            f"Name a sheet of each sample's name and {quoted(absent)} with {flag('samples')}"
+        ),
     )
 
 
@@ -92,15 +95,15 @@ def where_else(table: Table, absent: str) -> str:
     key, *others = table.columns[:10]
     chunk = next(table.chunks([key, *others]))
     names = chunk[key]
-    columns, sheet = flag("samples_in_columns", True), flag("samples")
-    seem = f"Its samples seem to be in columns ({listed(others[:3])}, ...): give {columns}"
-    if pc.is_in(pa.scalar(absent), names.as_given().cast(pa.string())).as_py():
-        return seem
-    measured = sum(not chunk[name].are_words() for name in others)
-    are_names = not names.are_fractions() and len(names.labels()[1]) >= 0.9 * len(names)
-    if not (others and are_names and measured == len(others)):
+    turned = flag("samples_in_columns", True)
+    if absent in names.labels()[1]:
+        return f"Its samples seem to be in columns ({listed(others[:3])}, ...): give {turned}"
+    # The names may be followed by more text, such as a gene's symbol.
+    measured = list(itertools.dropwhile(lambda name: chunk[name].are_words(), others))
+    are_names = not names.are_fractions() and len(names.labels()[1]) >= 0.5 * len(names)
+    if not (are_names and measured) or any(chunk[name].are_words() for name in measured):
         return ""
-    if OF_FEATURES.search(key) or (len(table.columns) > len(names) and not OF_SAMPLES.search(key)):
-        return f"{seem}, and {sheet} if a sample sheet describes them"
-    turned = "" if OF_SAMPLES.search(key) else f"; if samples are in columns, give {columns}"
-    return f"If it is in a sample sheet, name that with {sheet}{turned}"
+    return (
+        f"If it is in a sample sheet, name that with {flag('samples')}. If the samples are the "
+        f"columns ({listed(measured[:3])}, ...), give {turned} too"
+    )

@@ -7,14 +7,16 @@ import zlib
 from pathlib import Path
 
 import pandas as pd
+from openpyxl.utils import range_boundaries
 
-from chainer_acvae.core import AcvaeError, Config, listed, quoted, refusing, warning
+from chainer_acvae.core import AcvaeError, Config, listed, quoted, refusing
+from chainer_acvae.data import former
 from chainer_acvae.data.limits import MAX_WORKBOOK_BYTES
 from chainer_acvae.data.readers.delimited import open_delimited
 from chainer_acvae.data.readers.table import Table
 from chainer_acvae.data.readers.text import Text
 
-MERGED = re.compile(rb'mergeCell ref="([A-Z]+(\d+):[A-Z]+(\d+))"')
+MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 
 def open_workbook(path: Path, reading: Config) -> Table:
@@ -29,25 +31,28 @@ def open_workbook(path: Path, reading: Config) -> Table:
                 first, *others = book.sheet_names
                 # openpyxl lists merged cells only if it holds an object for every cell.
                 merged = MERGED.findall(archive.read(book.book.worksheets[0]._worksheet_path))
+    name, notes = str(path), []
+    if others:
+        name = f"{path}'s first sheet"
+        notes.append(f"Read the first sheet of {path}, {quoted(first)}.")
+    ranges = [] if former.RULES.get() else [cells.decode() for cells in merged]
+    if ranges and sheet.size and (filled := _fill(sheet, ranges, not reading.columns)):
+        notes.append(f"A merged cell's value holds for all its cells: {listed(filled, 3)}.")
     content = sheet.to_csv(header=False, index=False).encode()
     table = open_delimited(Text(path, content=content), reading)
-    if merged:
-        table = dataclasses.replace(table, notes=(*table.notes, *_of_merged(table, merged)))
-    if not others:
-        return table
-    notes = f"Read the first sheet of {path}, {quoted(first)}.", *table.notes
-    return dataclasses.replace(table, name=f"{path}'s first sheet", notes=notes)
+    return dataclasses.replace(table, name=name, notes=(*notes, *table.notes))
 
 
-def _of_merged(table: Table, merged: list[tuple[bytes, bytes, bytes]]) -> list[str]:
-    """They are not filled in, as stored runs must find the same rows in their files."""
-    first_row = next(table.chunks(table.columns[:1]))[table.columns[0]].rows[0]
-    by_row = sorted((int(top), int(bottom), name.decode()) for name, top, bottom in merged)
-    if not (ranges := [name for _, bottom, name in by_row if bottom >= first_row]):
-        return []
-    return [
-        warning(
-            f"{table.name} has merged cells ({listed(ranges, 3)}), and all but the first of each "
-            "are read as missing. Unmerge them, and fill in every row."
-        )
-    ]
+def _fill(sheet: pd.DataFrame, merged: list[str], has_header: bool) -> list[str]:
+    """Gives the ranges that it filled. Those of the header, titles and footnotes stay."""
+    cells_in_row = (sheet != "").sum(axis=1).to_numpy()
+    width = cells_in_row.max()
+    top_row = 1 + (2 * cells_in_row > width).argmax()
+    first_row = top_row + 1 if has_header else top_row
+    filled = []
+    for cells in sorted(merged, key=range_boundaries):
+        left, top, right, bottom = range_boundaries(cells)
+        if first_row <= top <= len(sheet) and left <= sheet.shape[1] and right - left + 1 < width:
+            sheet.iloc[top - 1 : bottom, left - 1 : right] = sheet.iat[top - 1, left - 1]
+            filled.append(cells)
+    return filled

@@ -1,7 +1,5 @@
 """Elementwise loops for the CPU. Every operation rounds as NumPy's does."""
 
-from typing import Any
-
 import numpy as np
 
 from chainer_acvae.engines.kernels import numpy_exp
@@ -36,28 +34,35 @@ def row_peaks(logits: np.ndarray) -> np.ndarray:
 @loop
 def tanh_backward(y: np.ndarray, gradient: np.ndarray) -> None:
     one = y.dtype.type(1)
-    y, gradient = y.reshape(-1), gradient.reshape(-1)
+    y, gradient = y.ravel(), gradient.ravel()
     for i in range(y.size):
         gradient[i] *= one - y[i] * y[i]
 
 
 def sigmoid_error(x: np.ndarray, logits: np.ndarray, scale: np.floating) -> np.ndarray:
     gradient = numpy_exp.exp(logits)  # NumPy's own, since no other exp has its bits
-    _finish_sigmoid_error(np.ascontiguousarray(x), gradient, scale)
+    finish_sigmoid_error(np.ascontiguousarray(x), gradient, scale)
     return gradient
 
 
 @loop
-def _finish_sigmoid_error(x: np.ndarray, odds: np.ndarray, scale: np.floating) -> None:
+def finish_sigmoid_error(x: np.ndarray, odds: np.ndarray, scale: np.floating) -> None:
     one = x.dtype.type(1)
-    x, odds = x.reshape(-1), odds.reshape(-1)
+    x, odds = x.ravel(), odds.ravel()
     for i in range(x.size):
         odds[i] = (one - one / (one + odds[i])) * scale - x[i] * scale
 
 
 @loop
 def adam(
-    gradient: Any, alpha_t: Any, rate1: Any, rate2: Any, eps: Any, weights: Any, m: Any, v: Any
+    gradient: np.ndarray,
+    alpha_t: np.floating,
+    rate1: np.floating,
+    rate2: np.floating,
+    eps: np.floating,
+    weights: np.ndarray,
+    m: np.ndarray,
+    v: np.ndarray,
 ) -> None:
     """Chainer's Adam, in place. The rates are 1 − β1 and 1 − β2."""
     zero, unmoved = m.dtype.type(0), m.dtype.type(1e-20)

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 FUSES = {"Linux x86_64": False, "Windows AMD64": True}
 LOG2_E, MINUS_LN_2 = np.float32(1.4426950408889634), np.array([-0.693145752, -1.42860677e-6], "f4")
@@ -27,6 +28,10 @@ def exp(x: np.ndarray) -> np.ndarray:
     if (fused := _fused.get()) is not None and x.dtype == "f4" and (ties := is_tie(x)).any():
         y[ties] = exp_of_ties(x[ties], fused)
     return y
+
+
+def is_numpys_own() -> bool:
+    return _fused.get() is None
 
 
 @contextlib.contextmanager
@@ -46,10 +51,10 @@ def is_tie(x: np.ndarray) -> np.ndarray:
 
 
 def exp_of_ties(x: np.ndarray, fused: bool) -> np.ndarray:
-    def fma(a: Any, b: Any, c: Any) -> np.ndarray:
+    def fma(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> np.ndarray:
         return (np.multiply(a, b, dtype="f8") + c).astype("f4")
 
-    def polynomial(coefficients: Any) -> np.ndarray:
+    def polynomial(coefficients: np.ndarray) -> np.ndarray:
         total = np.zeros_like(x)
         for coefficient in coefficients:
             total = fma(total, rest, coefficient)

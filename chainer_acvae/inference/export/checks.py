@@ -38,5 +38,5 @@ def check_perceptrons(
         return h
 
     for name in (name for name in parts if isinstance(method.nets[name], MLP)):
-        what = "the tanh perceptron that a .safetensors file describes"
+        what = "the tanh perceptron that a file of bare weights describes"
         check_network(method, name, functools.partial(as_instructed, name), what)

@@ -10,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 from chainer_acvae.inference.export.checks import check_network
 from chainer_acvae.inference.export.onnx_alignment import mapped
 from chainer_acvae.inference.export.onnx_tracing import traced
+from chainer_acvae.inference.export.preparation import noise_dtype
 from chainer_acvae.inference.fitted import Fitted
 
 OPSET, IR_VERSION = 13, 7  # of 2020, which every runtime reads
@@ -31,6 +32,9 @@ class Graph:
     def input(self, name: str, width: int) -> str:
         return self._port(self.inputs, name, width)
 
+    def cast(self, value: str, dtype: str) -> str:
+        return self.apply("Cast", value, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
     def output(self, name: str, value: str, width: int) -> None:
         self.nodes.append(helper.make_node("Identity", [value], [name]))
         self._port(self.outputs, name, width)
@@ -45,7 +49,7 @@ class Graph:
         return name
 
     def number(self, value: Any) -> str:
-        """Indices stay whole; all else takes the model's precision."""
+        """Indices stay whole; all else takes the graph's precision at this point."""
         array = np.asarray(value)
         array = array.astype("int64" if array.dtype.kind == "i" else self.dtype)
         return self.constant(f"constant_{len(self.constants)}", array)
@@ -75,28 +79,45 @@ class Graph:
         model, method, latent = self.model, self.model.method, self.model.config.latent
         x = self.input("x", method.layouts.x.features)
         s = [self.input("s", method.layouts.s.features)] if model.encoding_takes_s else []
-        z = mean = self.network("encoder", x, *s * method.encoder_takes_s)
+        inputs = [x, *s] if method.encoder_takes_s else [x]
+        z = mean = self.network("encoder", *inputs)
+        ln_var = None
         if method.noise_draws:
             mean, ln_var = self.halves(mean)
-            deviation = self.apply("Exp", self.apply("Mul", ln_var, self.number(0.5)))
-        if model.alignment and model.alignment.deviation:
-            deviation = self.number(model.alignment.deviation)
         if model.has_noise:
-            z = self.apply("Add", mean, self.apply("Mul", deviation, self.input("noise", latent)))
-        if model.alignment and model.alignment.steps:
-            z = mapped(self, model.alignment.steps, z, s[0], inverse=False)
+            z = self._sampled(mean, ln_var, s)
         self.output("z", z, latent)
-        if method.noise_draws and not model.alignment:  # which would give the groups away
+        if ln_var and not model.alignment:  # they would give away what the noise hides
             self.output("mean", mean, latent)
             self.output("ln_var", ln_var, latent)
         return z
+
+    def _sampled(self, mean: str, ln_var: str | None, s: list[str]) -> str:
+        """As `Fitted.released_codes` makes them."""
+        model, precision = self.model, noise_dtype(self.model)
+        self.dtype = np.dtype(precision)
+        if model.alignment and model.alignment.deviation:
+            deviation = self.number(model.alignment.deviation)
+        else:
+            assert ln_var, "the noise is the encoder's own"
+            half = self.apply("Mul", self.cast(ln_var, precision), self.number(0.5))
+            deviation = self.apply("Exp", half)
+        noise = self.apply("Mul", deviation, self.input("noise", model.config.latent))
+        z = self.apply("Add", self.cast(mean, precision), noise)
+        if model.alignment and model.alignment.steps:
+            z = mapped(self, model.alignment.steps, z, self.cast(s[0], precision), inverse=False)
+        self.dtype = np.dtype(model.config.dtype)
+        if model.is_the_papers:
+            return z
+        return self.cast(self.cast(z, "float32"), model.config.dtype)
 
     def decode(self, z: str) -> None:
         model, method = self.model, self.model.method
         to = [self.input("to", method.layouts.s.features)] if model.decoding_takes_s else []
         if model.alignment and model.alignment.steps:
             z = mapped(self, model.alignment.steps, z, to[0], inverse=True)
-        decoded = self.network("decoder", z, *to * method.decoder_takes_s)
+        inputs = [z, *to] if method.decoder_takes_s else [z]
+        decoded = self.network("decoder", *inputs)
         self.output("decoded", decoded, method.layouts.x.outputs)
 
 

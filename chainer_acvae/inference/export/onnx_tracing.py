@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from chainer_acvae.core import AcvaeError, chainer
+from chainer_acvae.inference.export import onnx_float64
 from chainer_acvae.nn import using_engine
 
 ROWS = 2  # the graph is checked on another number, in case a network depends on it
@@ -79,31 +80,43 @@ def _window(function: Any, axes: int) -> dict[str, list[int]]:
 
 def _convolution(graph: Any, f: Any, shape: tuple[int, ...], *inputs: str) -> str:
     dilations = _each_axis(f, ("dilate", "dy", "dx"), len(shape) - 2)
-    window = _window(f, len(shape) - 2)
-    return graph.apply("Conv", *inputs, dilations=dilations, group=f.groups, **window)
+    settings = {"dilations": dilations, "group": f.groups, **_window(f, len(shape) - 2)}
+    if graph.dtype == np.float64:
+        return onnx_float64.convolution(graph, "Conv", f, shape, inputs, **settings)
+    return graph.apply("Conv", *inputs, **settings)
 
 
 def _deconvolution(graph: Any, f: Any, shape: tuple[int, ...], *inputs: str) -> str:
-    dilations, window = (
-        _each_axis(f, ("dilate", "dy", "dx"), len(shape) - 2),
-        _window(f, len(shape) - 2),
-    )
+    dilations = _each_axis(f, ("dilate", "dy", "dx"), len(shape) - 2)
+    window = _window(f, len(shape) - 2)
     lengths, kernel = (np.array(node.shape[2:]) for node in f.inputs[:2])
     reach = (lengths - 1) * window["strides"] + (kernel - 1) * dilations + 1
     extra = np.array(shape[2:]) - reach + 2 * np.array(window["pads"][: len(kernel)])
     settings = {"dilations": dilations, "group": f.groups, "output_padding": extra.tolist()}
+    if graph.dtype == np.float64:
+        return onnx_float64.convolution(
+            graph, "ConvTranspose", f, shape, inputs, **settings, **window
+        )
     return graph.apply("ConvTranspose", *inputs, **settings, **window)
 
 
 def _pooling(graph: Any, f: Any, shape: tuple[int, ...], x: str) -> str:
-    kernel, window = (
-        _each_axis(f, ("ksize", "kh", "kw"), len(shape) - 2),
-        _window(f, len(shape) - 2),
-    )
+    kernel = _each_axis(f, ("ksize", "kh", "kw"), len(shape) - 2)
+    window = _window(f, len(shape) - 2)
     if type(f).__name__.startswith("Max"):
         return graph.apply("MaxPool", x, kernel_shape=kernel, ceil_mode=int(f.cover_all), **window)
     padded = int(getattr(f, "pad_value", 0) == 0)
+    if graph.dtype == np.float64:
+        return onnx_float64.average_pooling(
+            graph, f, shape, x, kernel, count_include_pad=padded, **window
+        )
     return graph.apply("AveragePool", x, kernel_shape=kernel, count_include_pad=padded, **window)
+
+
+def _rectifier(graph: Any, operation: str, x: str, alpha: float) -> str:
+    if graph.dtype == np.float64:
+        return onnx_float64.rectifier(graph, operation, x, alpha)
+    return graph.apply(operation, x, alpha=alpha)
 
 
 def _reduction(graph: Any, f: Any, shape: tuple[int, ...], x: str) -> str:
@@ -138,8 +151,8 @@ def _normalisation(graph: Any, f: Any, shape: tuple[int, ...], *inputs: str) -> 
 OTHERS: dict[str, Callable[..., str]] = {
     "LinearFunction": _linear,
     "Concat": _concat,
-    "LeakyReLU": lambda graph, f, shape, x: graph.apply("LeakyRelu", x, alpha=float(f.slope)),
-    "ELU": lambda graph, f, shape, x: graph.apply("Elu", x, alpha=float(f.alpha)),
+    "LeakyReLU": lambda graph, f, shape, x: _rectifier(graph, "LeakyRelu", x, float(f.slope)),
+    "ELU": lambda graph, f, shape, x: _rectifier(graph, "Elu", x, float(f.alpha)),
     "FixedBatchNormalization": _normalisation,
     "BroadcastTo": lambda graph, f, shape, x: graph.apply(
         "Expand", x, graph.number([1, *shape[1:]])

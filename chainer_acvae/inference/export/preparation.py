@@ -51,8 +51,12 @@ def recipe(column: Column) -> str:
             f"{name}: 0 for {listed(column.categories[:1])}, 1 for {listed(column.categories[1:])}"
         )
     if not column.continuous:
-        return f"{name}, as it is"
+        return f"{name}, as it is" if column.scale == 1 else f"{name} / {column.scale:g}"
     return f"({name} {'+' if column.mean < 0 else '-'} {abs(column.mean)!r}) / {column.scale!r}"
+
+
+def noise_dtype(model: Fitted) -> str:
+    return model.config.dtype if model.is_the_papers else "float64"
 
 
 def instructions(model: Fitted, parts: list[str]) -> Iterator[str]:
@@ -87,6 +91,12 @@ def instructions(model: Fitted, parts: list[str]) -> Iterator[str]:
             yield f"s: {nuisances}. The encoder reads {read}."
         if model.has_noise:
             yield f"noise: {latent} standard normal numbers, new for each row. Zeros leak more."
+            yield "Keep the noise secret: draw it from a secure source, and with no seed."
+        if model.has_noise and not model.is_the_papers:
+            yield (
+                "The noise is float64. Compute the code in float64 too, and round it once to "
+                "float32, or its last bits will leak."
+            )
         if model.alignment and (deviation := model.alignment.deviation):
             yield f"z = the encoder's first {latent} outputs + {float(deviation)!r} noise."
         elif model.has_noise:

@@ -3,12 +3,13 @@
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import numpy as np
 import torch
 from torch import nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
 
 from parity.adapters.pytorch.attributes import restorer, schedulers_of
 
@@ -40,8 +41,7 @@ class Borrowed(ExitStack):
             for name, buffer in module.named_buffers(recurse=False):
                 self.keep(module, name)
                 setattr(module, name, self.copy(buffer))
-                if buffer.numel() > 1:  # a counter runs on, so that a schedule shows as one
-                    self.buffers.append((module, name, self.copy(buffer)))
+                self.buffers.append((module, name, self.copy(buffer)))
         self.seed()
         for name, parameter in self.parameters.items():
             self.keep(parameter, "requires_grad", "grad", "data")
@@ -50,9 +50,11 @@ class Borrowed(ExitStack):
             # A layer of zeros would hide what its input depends on. A loss's own scale would not.
             kept = start.any() or (start.numel() == 1 and name.startswith("model/"))
             self.start[parameter] = start if kept else 0.05 * torch.randn_like(start)
-        for scheduler in schedulers_of(self.parameters.values()):
+        self.schedulers = schedulers_of(self.parameters.values())
+        for scheduler in self.schedulers:
             self.callback(restorer(scheduler))
             self.adopt(scheduler.optimizer)
+        self.rewinders = [restorer(owner) for owner in (*self.modules, *self.schedulers)]
         self.reset()
         return self
 
@@ -86,12 +88,41 @@ class Borrowed(ExitStack):
                 self.start[stranger], stranger.data = stranger.data.clone(), stranger.data.clone()
 
     def reset(self) -> None:
-        for parameter, start in self.start.items():
-            parameter.grad, parameter.data = None, start.clone()
+        """To the first step."""
+        for rewind in self.rewinders:
+            rewind()
         for module, name, start in self.buffers:
             setattr(module, name, start.clone())
         for optimiser, groups in self.optimisers.items():
             optimiser.state = defaultdict(dict)
             for group, options in zip(optimiser.param_groups, groups, strict=True):
                 group.update(options)
+        self.reset_weights()
+
+    def reset_weights(self) -> None:
+        """Counters and schedules run on."""
+        for parameter, start in self.start.items():
+            parameter.grad, parameter.data = None, start.clone()
+        for module, name, start in (each for each in self.buffers if each[2].numel() > 1):
+            setattr(module, name, start.clone())
         self.seed()
+
+    def counters(self) -> dict[tuple[object, str], float]:
+        """Whatever may be one."""
+        return {
+            (owner, name): float(value)
+            for owner in (*self.modules, *self.schedulers)
+            for name, value in (vars(owner) | getattr(owner, "_buffers", {})).items()
+            if type(value) in (int, float) or (torch.is_tensor(value) and value.numel() == 1)
+        }
+
+    def skip_ahead(self, counters: Iterable[tuple[object, str]], steps: int) -> None:
+        """A scheduler is stepped until it acts, since it may do so at certain steps alone."""
+        for owner, name in counters:
+            if owner in self.modules:
+                setattr(owner, name, getattr(owner, name) + steps)
+            elif isinstance(owner, LRScheduler) and name == "last_epoch":
+                start = owner.get_last_lr()
+                with suppress(TypeError, ValueError):  # it needs a metric, or has come to its end
+                    while owner.last_epoch < steps and owner.get_last_lr() == start:
+                        owner.step()

@@ -1,5 +1,6 @@
 """Hooks that note each network's inputs and outputs, and put chosen outputs in their place."""
 
+import copy
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Independent, Normal
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_is_leaf, tree_leaves, tree_unflatten
 
 from parity.adapters.pytorch.networks import Network
 from parity.errors import ParityError
@@ -69,12 +70,17 @@ def last_operation(output: Tensor) -> str:
 
 
 def positive_by(network: str, output: Tensor) -> str:
-    """A decoder's logits are what goes into its last sigmoid, if it has one."""
+    """Logits are what goes into a last sigmoid or softmax, if there is one."""
     made_by = operations(output, (*RESHAPINGS, "Split", "SplitWithSizes"))
     last = next(made_by, "")
-    return POSITIVE.get(
-        next(made_by, "") if (network, last) == ("decoder", "Sigmoid") else last, ""
-    )
+    squashed = network != "encoder" and last in LAST_OPERATIONS
+    return POSITIVE.get(next(made_by, "") if squashed else last, "")
+
+
+def refilled(mapping: dict[Any, Tensor], values: dict[Any, Tensor]) -> dict[Any, Tensor]:
+    twin = copy.copy(mapping)
+    twin.update(values)
+    return twin
 
 
 def unpacked(network: str, output: Any) -> tuple[list[Tensor], Callable[[list[Tensor]], Any]]:
@@ -84,6 +90,9 @@ def unpacked(network: str, output: Any) -> tuple[list[Tensor], Callable[[list[Te
         return tensors, lambda new: Independent(pack(new), output.reinterpreted_batch_ndims)
     if isinstance(output, Normal) and network == "encoder":
         return [output.loc, output.scale], lambda new: Normal(*new)
+    if isinstance(output, dict) and tree_is_leaf(output):  # a subclass that PyTorch cannot open
+        tensors, pack = unpacked(network, dict(output))
+        return tensors, lambda new: refilled(output, pack(new))
     leaves, structure = tree_flatten(output)
     alike = all(isinstance(leaf, Tensor) and leaf.shape == leaves[0].shape for leaf in leaves)
     if alike and len(leaves) in (1, 2):

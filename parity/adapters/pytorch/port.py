@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from parity.adapters.pytorch.accelerations import scaling_by
 from parity.adapters.pytorch.borrowing import Borrowed
 from parity.adapters.pytorch.networks import Network
 from parity.adapters.pytorch.outputs import NAME_THE_HEADS, Arrangement, Outputs
@@ -20,6 +21,12 @@ from parity.errors import ParityError
 from parity.reference.operations import Tensors
 from parity.stages.record import Noise, Step, StepFailed
 from parity.stages.trials import Sizes
+
+REPEATS, LAST_STEP = 12, 60_000  # the last is the paper's
+
+
+class InParts(Exception):
+    """The step takes its batch a part at a time."""
 
 
 class TorchPort:
@@ -37,13 +44,32 @@ class TorchPort:
         self.sizes = Sizes({}, math.prod(shape), dtype, batch_sizes, binary_x=declaration.binary_x)
         self.mean_first = declaration.mean_first
         self.interleaved = False
+        self.loss_scale, self.scaled = 1.0, False  # for a GradScaler, and whether there is one
         self.last_operations: dict[str, str] = {}
         self.takes = min(len(inspect.signature(step).parameters), 2 + ("predictor" in networks))
         self.device = next((p.device for p in borrowed.parameters.values()), "cpu")
 
-    def run(self, given: Tensors, noise: Noise = "distinct", detailed: bool = False) -> Step:
+    def run(
+        self,
+        given: Tensors,
+        noise: Noise = "distinct",
+        detailed: bool = False,
+        normalised: bool = True,
+    ) -> Step:
         self.borrowed.reset()
-        return self.take_step(given, noise, detailed, undone=True)
+        return self.take_step(given, noise, detailed, undone=True, normalised=normalised)
+
+    def repeat(self, given: Tensors) -> dict[int, Step]:
+        steps = {1: self.run(given)}
+        start = self.borrowed.counters()
+        for number in (*range(2, REPEATS + 1), LAST_STEP):
+            if number == LAST_STEP:
+                now = self.borrowed.counters()
+                counting = [key for key in start if now.get(key) == start[key] + REPEATS - 1]
+                self.borrowed.skip_ahead(counting, LAST_STEP - REPEATS)
+            self.borrowed.reset_weights()
+            steps[number] = self.take_step(given, "distinct", detailed=False, undone=True)
+        return steps
 
     def run_with_moved(self, parameters: Collection[str], given: Tensors) -> Step:
         self.borrowed.reset()
@@ -58,17 +84,21 @@ class TorchPort:
         self.borrowed.reset()
         return [self.take_step(given, "own", detailed=True, undone=False) for given in batches]
 
-    def take_step(self, given: Tensors, noise: Noise, detailed: bool, undone: bool) -> Step:
+    def take_step(
+        self, given: Tensors, noise: Noise, detailed: bool, undone: bool, normalised: bool = True
+    ) -> Step:
         step, clock = Step(), itertools.count(1)
         arrangement = Arrangement(
             self.sizes.k, self.interleaved, self.last_operations, self.mean_first
         )
         outputs = Outputs(self.networks, given, arrangement, step.calls, clock)
-        watch = Watch(step, outputs, self.borrowed.parameters if detailed else {}, clock, noise)
+        parameters = self.borrowed.parameters if detailed else {}
+        watch = Watch(step, outputs, parameters, clock, noise, normalised)
         x = torch.tensor(given["x"], dtype=self.borrowed.dtype).reshape(-1, *self.shape)
         batch = x, *(torch.tensor(given[labels].argmax(axis=1)) for labels in "sy")
         with ExitStack() as hooks:
             outputs.attach(hooks)
+            scalers = hooks.enter_context(scaling_by(self.loss_scale))
             Updates(self.borrowed, step.updates, clock, detailed, undone).attach(hooks)
             try:
                 with watch:
@@ -76,7 +106,9 @@ class TorchPort:
             except ParityError:
                 raise
             except Exception as error:
-                raise StepFailed(step) from error
+                raise StepFailed from error
+        self.scaled |= bool(scalers)
+        step.strangers = len(watch.reached - self.borrowed.start.keys())
         if step.updates and not self.sizes.outputs:  # only the first step need call them all
             outputs.require_calls()
         if watch.draws_in_encoder and not step.draws:
@@ -87,6 +119,9 @@ class TorchPort:
         """Take a step on the networks' own outputs, and learn their sizes from it."""
         rows = self.sizes.batch_sizes[0]
         step = self.run(self.sizes.batch(rows), detailed=True)
+        parts = [len(call.outputs[0]) for call in step.calls_of("encoder")]
+        if parts[1:] and sum(parts) == rows:
+            raise InParts
         require_one_main_turn(step)
         columns = {}
         for network in self.networks:
@@ -119,7 +154,10 @@ class TorchPort:
 
 def require_one_main_turn(step: Step) -> None:
     if not step.updates:
-        raise ParityError("the step must end with the step() of a torch.optim optimiser")
+        raise ParityError(
+            "the step must end with the step() of a torch.optim optimiser; if it accumulates "
+            "gradients over several batches, turn that off for the check"
+        )
     if not step.losses["main"]:
         raise ParityError("the step calls backward on no loss that comes from the named networks")
     if sum(backward.reaches("decoder") for backward in step.backwards) > 1:

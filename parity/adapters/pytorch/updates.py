@@ -81,10 +81,10 @@ class Updates:
             name, before = self.names[parameter], self.before[parameter]
             if gradient.any() or not torch.equal(parameter, before):
                 update.moved.add(name)
+            update.options[name] = {k: v for k, v in groups[parameter].items() if k != "params"}
             if self.detailed:
                 update.gradients[name], update.before[name] = array(gradient), array(before)
                 update.after[name] = array(parameter)
-                update.options[name] = {k: v for k, v in groups[parameter].items() if k != "params"}
                 state = optimiser.state.get(parameter, {})
                 for ours in (ours for ours, theirs in MOMENTS.items() if theirs in state):
                     update.moments[f"{ours}/{name}"] = array(state[MOMENTS[ours]])

@@ -17,6 +17,7 @@ from parity.stages.record import Backward, Call, Draw, Noise, Step
 
 # A step may leave alone a part of the graph that an earlier turn has used up.
 SPENT = "a second time|modified by an inplace operation"
+WIDE = 4  # standard deviations
 STANDARD = torch.randn, torch.randn_like
 UNIFORM = torch.rand, torch.rand_like
 # Where the mean and the deviation stand among the arguments.
@@ -49,6 +50,24 @@ def gradients(
     }
 
 
+def weights_behind(loss: Tensor) -> set[Tensor]:
+    nodes, seen = [loss.grad_fn], set()
+    for node in nodes:
+        if node is not None and node not in seen:
+            seen.add(node)
+            nodes.extend(earlier for earlier, _ in node.next_functions)
+    leaves = (getattr(node, "variable", None) for node in seen)
+    return {leaf for leaf in leaves if isinstance(leaf, torch.nn.Parameter)}
+
+
+def moments_of(func: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """The mean and the deviation that a draw asks for."""
+    moments = {"mean": 0, "std": 1}
+    if func in NORMAL:
+        moments |= dict(zip(moments, args[NORMAL[func] :], strict=False)) | kwargs
+    return moments["mean"], moments["std"]
+
+
 class Watch(TorchFunctionMode):
     def __init__(
         self,
@@ -57,17 +76,21 @@ class Watch(TorchFunctionMode):
         parameters: Mapping[str, Tensor],
         clock: Iterator[int],
         noise: Noise,
+        normalised: bool,
     ) -> None:
         """The gradients of the `parameters`, if there are any, are noted too."""
         super().__init__()
         self.step, self.outputs, self.parameters = step, outputs, parameters
-        self.clock, self.noise = clock, noise
+        self.clock, self.noise, self.normalised = clock, noise, normalised
+        self.reached: set[Tensor] = set()  # all the weights that a loss depends on
         self.draws_in_encoder = 0
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is Tensor.float:  # to whatever precision the step is being tried in
             return args[0].to(torch.get_default_dtype())
+        if func is torch.nn.functional.batch_norm and not self.normalised:
+            return args[0].clone()
         if func in BACKWARD and not kwargs.get("create_graph"):
             self.note_backward(tree_leaves(args[0]), tree_leaves(kwargs.get(BACKWARD[func])))
         result = func(*args, **kwargs)
@@ -79,21 +102,19 @@ class Watch(TorchFunctionMode):
         if self.outputs.running:
             self.draws_in_encoder += "encoder" in self.outputs.running and func not in UNIFORM
             return
-        moments = {"mean": 0, "std": 1}
-        if func in NORMAL:
-            moments |= dict(zip(moments, args[NORMAL[func] :], strict=False)) | kwargs
+        mean, deviation = moments_of(func, args, kwargs)
         with torch.no_grad():
             if self.noise == "own":
-                noise = (result - moments["mean"]) / moments["std"]
+                noise = (result - mean) / deviation
             else:
                 noise = result.new_tensor(self.numbers(result.shape, func in UNIFORM))
-                result.copy_(moments["mean"] + moments["std"] * noise)
+                result.copy_(mean + deviation * noise)
         self.step.draws.append(Draw(next(self.clock), array(noise), func in UNIFORM))
 
     def numbers(self, shape: Sequence[int], uniform: bool) -> Array:
         rng = generator(f"noise {len(self.step.draws) * (self.noise == 'distinct')}")
         drawn = rng.random_sample(shape) if uniform else rng.standard_normal(shape)
-        return np.asarray(drawn) * (self.noise != "zero")
+        return np.asarray(drawn) * {"zero": 0, "wide": WIDE}.get(self.noise, 1)
 
     def heads(self, *, encoder: bool) -> dict[tuple[Call, int], Tensor]:
         return {
@@ -119,6 +140,7 @@ class Watch(TorchFunctionMode):
         backward = Backward(next(self.clock), loss[0].item(), by_call(beyond | direct))
         self.step.backwards.append(backward)
         if self.parameters:
+            self.reached |= weights_behind(loss[0])
             backward.penalised = [name for name in penalised if not name.startswith("model/")]
             backward.own_weights = [name for name in penalised if name.startswith("model/")]
             backward.at_weights = self.at_weights(loss)

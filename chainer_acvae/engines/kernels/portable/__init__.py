@@ -1,13 +1,14 @@
 """The arithmetic of docs/portable.md, which gives the same bits on every machine."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import Any, ClassVar
 
 import numpy as np
 
-from chainer_acvae.core import Array
+from chainer_acvae.core import Array, chainer
 from chainer_acvae.engines.kernels.portable.formulas import RECORDING, Formula
 
 
@@ -16,9 +17,9 @@ class Recording:
     """The kernels' calls in one step, with the arrays that they use."""
 
     kernels: "PortableKernels"
-    calls: list[Any] = field(default_factory=list)
-    kept: list[Any] = field(default_factory=list)  # memory that the calls know by its address
-    counts: dict[Any, Array] = field(default_factory=dict)  # of each optimiser's steps
+    calls: list[Sequence] = field(default_factory=list)
+    kept: list[object] = field(default_factory=list)  # memory that the calls know by its address
+    counts: dict[chainer.Optimizer, Array] = field(default_factory=dict)  # of each one's steps
 
 
 class PortableKernels:
@@ -27,8 +28,11 @@ class PortableKernels:
     engine = "portable"
     Formula: ClassVar[type[Formula]]
 
-    def result(self, formula: Any) -> Any:
+    def result(self, formula: Array) -> Array:
         return formula
+
+    def adopt(self, layer: chainer.Link) -> None:
+        """Moves the layer's weights to where the kernels want them, if that is elsewhere."""
 
     def count_step(self, count: Array, alpha: float, beta1: float, beta2: float) -> Array:
         """Adds one to `count`, and gives the size of Adam's step of that number."""
@@ -38,20 +42,20 @@ class PortableKernels:
         """What makes the recorded calls, any number of times."""
         raise NotImplementedError
 
-    def exp(self, x: Any) -> Any:
+    def exp(self, x: Array) -> Array:
         return self.result(self.Formula.elementwise("exp", x))
 
-    def log(self, x: Any) -> Any:
+    def log(self, x: Array) -> Array:
         return self.result(self.Formula.elementwise("log", x))
 
-    def sum(self, x: Any, axis: int, keepdims: bool = False) -> Any:
+    def sum(self, x: Array, axis: int, keepdims: bool = False) -> Array:
         """Over the first axis, or along a matrix's rows."""
         return self.result(self.Formula.of(x).sum(axis, keepdims))
 
-    def sigmoid_error(self, x: Any, logits: Any, scale: np.floating) -> Any:
+    def sigmoid_error(self, x: Array, logits: Array, scale: np.floating) -> Array:
         return self.result(self.Formula.elementwise("sigmoid_error", x, logits, scale))
 
-    def step_size(self, optimizer: Any, real: type[np.floating]) -> Array:
+    def step_size(self, optimizer: chainer.Optimizer, real: type[np.floating]) -> Array:
         adam, count = optimizer.hyperparam, self.Formula.module.full((), optimizer.t - 1, "int64")
         if recording := RECORDING.get():
             count = recording.counts.setdefault(optimizer, count)
@@ -70,7 +74,7 @@ def keeps_denormals() -> bool:
     return bool(np.finfo("float32").smallest_normal * np.float32(0.5))
 
 
-def portable_kernels(xp: Any, threads: int) -> Any:
+def portable_kernels(xp: ModuleType, threads: int) -> PortableKernels:
     """Imported late: one needs CuPy, and the other Numba, which is slow to load."""
     if xp is not np:
         from chainer_acvae.engines.kernels.portable.gpu import GpuKernels

@@ -1,14 +1,15 @@
 """The jobs between the layers: elementwise functions, sums, and the choice of rows and columns."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from chainer_acvae.engines.kernels.compiled import called, inlined
+from chainer_acvae.engines.kernels.compiled import called, inlined, inlined_by_numba
 from chainer_acvae.engines.kernels.portable import elementary, jobs
+from chainer_acvae.engines.kernels.portable.jobs import Job
 from chainer_acvae.engines.kernels.portable.memory import (
     LINE,
+    Pointer,
     doubles,
     integers,
     load,
@@ -19,20 +20,26 @@ from chainer_acvae.engines.kernels.portable.memory import (
     store_first,
     zeros,
 )
-from chainer_acvae.engines.kernels.portable.vectors import if_equal, if_less, magnitude, spread
+from chainer_acvae.engines.kernels.portable.vectors import (
+    Lanes,
+    if_equal,
+    if_less,
+    magnitude,
+    spread,
+)
 
 ROWS_AHEAD = 4  # a batch's rows lie anywhere in memory, so each is asked for early
 FLOATS_AHEAD = 2 * LINE
 
 
 @inlined
-def _fetch(place: Any, step: int, count: int) -> Any:
+def _fetch(place: Pointer, step: int, count: int) -> Lanes:
     """A line of values or, with no step between them, one value in every lane."""
     return load_first(place, count, zeros(LINE)) if step else spread(place[0], zeros(LINE))
 
 
 @inlined
-def _apply(kind: int, x: Any, y: Any, scale: Any) -> Any:
+def _apply(kind: int, x: Lanes, y: Lanes, scale: Pointer) -> Lanes:
     if kind == jobs.ADD:
         return x + y
     if kind == jobs.SUBTRACT:
@@ -53,11 +60,13 @@ def _apply(kind: int, x: Any, y: Any, scale: Any) -> Any:
         return elementary.exp(x)
     if kind == jobs.LOG:
         return elementary.log(x)
-    return elementary.sigmoid_error(x, y, scale[0]) if kind == jobs.SIGMOID_ERROR else x
+    if kind == jobs.SIGMOID_ERROR:
+        return elementary.sigmoid_error(x, y, scale[0])
+    return x
 
 
 @called
-def elementwise(job: Any, top: int, height: int) -> None:
+def elementwise(job: Job, top: int, height: int) -> None:
     kind, scale, out_row = job.kind, pointer(job.extra), job.out_row
     x_row, x_step, y_row, y_step = job.x_row, job.x_step, job.y_row, job.y_step
     for j in range(0, job.width, LINE):
@@ -75,7 +84,7 @@ def elementwise(job: Any, top: int, height: int) -> None:
 
 
 @called
-def total(job: Any, top: int, height: int) -> None:
+def total(job: Job, top: int, height: int) -> None:
     """Of `depth` matrices, which begin `extra_row` apart."""
     for i in range(top, top + height):
         for j in range(0, job.width, LINE):
@@ -87,14 +96,12 @@ def total(job: Any, top: int, height: int) -> None:
 
 
 @called
-def rows_of(job: Any, top: int, height: int) -> None:
+def rows_of(job: Job, top: int, height: int) -> None:
     """`extra` is a table of rows' numbers, and y says which of its lines to take."""
     chosen, width = integers(job.extra) + np.int64(integers(job.y)[0]) * job.height, job.width
     for i in range(top, top + height):
-        x, out = (
-            pointer(job.x) + np.int64(chosen[i]) * job.x_row,
-            pointer(job.out) + i * job.out_row,
-        )
+        x = pointer(job.x) + np.int64(chosen[i]) * job.x_row
+        out = pointer(job.out) + i * job.out_row
         ahead = pointer(job.x) + np.int64(chosen[min(i + ROWS_AHEAD, job.height - 1)]) * job.x_row
         if job.x_step != 1:
             for j in range(width):
@@ -108,20 +115,18 @@ def rows_of(job: Any, top: int, height: int) -> None:
 
 
 @called
-def columns_of(job: Any, top: int, height: int) -> None:
+def columns_of(job: Job, top: int, height: int) -> None:
     """`extra` has their numbers. x may have any steps."""
     x_row, out_row = job.x_row, job.out_row
     for j in range(job.width):
-        x, out = (
-            pointer(job.x) + np.int64(integers(job.extra)[j]) * job.x_step,
-            pointer(job.out) + j,
-        )
+        x = pointer(job.x) + np.int64(integers(job.extra)[j]) * job.x_step
+        out = pointer(job.out) + j
         for i in range(top, top + height):
             out[i * out_row] = x[i * x_row]
 
 
 @called
-def log_softmax(job: Any) -> None:
+def log_softmax(job: Job) -> None:
     """Rows are short, so each takes a lane. `extra` has a line of room for each column."""
     room, width, x_row, out_row = pointer(job.extra), job.width, job.x_row, job.out_row
     for top in range(0, job.height, LINE):
@@ -154,8 +159,21 @@ def power(base: float, exponent: int) -> float:
 
 
 @called
-def count_step(job: Any) -> None:
+def count_step(job: Job) -> None:
     """x is the count, and `rates` are α, β1 and β2."""
     integers(job.x)[0] = t = np.int64(integers(job.x)[0]) + 1
     adam = doubles(job.rates)
     pointer(job.out)[0] = adam[0] * math.sqrt(1 - power(adam[2], t)) / (1 - power(adam[1], t))
+
+
+@inlined_by_numba
+def compute(job: Job, top: int, height: int) -> None:
+    """Some rows of a job from `ROWS_OF` on."""
+    if job.kind >= jobs.ADD:
+        elementwise(job, top, height)
+    elif job.kind == jobs.ROWS_OF:
+        rows_of(job, top, height)
+    elif job.kind == jobs.COLUMNS_OF:
+        columns_of(job, top, height)
+    else:
+        total(job, top, height)

@@ -1,10 +1,10 @@
 """exp, log, tanh and Adam's update, line for line as docs/portable.md gives them."""
 
 import math
-from typing import Any
 
 from chainer_acvae.engines.kernels.compiled import inlined
 from chainer_acvae.engines.kernels.portable.vectors import (
+    Lanes,
     exponent_field,
     fma,
     if_less,
@@ -22,7 +22,7 @@ LEAST_GRADIENT, LEAST_MOMENT = 1 / 2**55, 1 / 2**100
 
 
 @inlined
-def _reduced(x: Any) -> tuple[Any, Any]:
+def _reduced(x: Lanes) -> tuple[Lanes, Lanes]:
     """s and p such that eˣ = s·(1 + p), where s is a power of two."""
     t = fma(x, LOG2_E, ROUNDER)
     n = t - ROUNDER
@@ -32,13 +32,13 @@ def _reduced(x: Any) -> tuple[Any, Any]:
 
 
 @inlined
-def exp(x: Any) -> Any:
+def exp(x: Lanes) -> Lanes:
     s, p = _reduced(x)
     return if_less(x, -87, 0, if_less(88, x, math.inf, fma(s, p, s)))
 
 
 @inlined
-def tanh(x: Any) -> Any:
+def tanh(x: Lanes) -> Lanes:
     a = if_less(10, magnitude(x), 10, magnitude(x))
     s, p = _reduced(a + a)
     e = fma(s, p, s - 1)
@@ -47,7 +47,7 @@ def tanh(x: Any) -> Any:
 
 
 @inlined
-def log(x: Any) -> Any:
+def log(x: Lanes) -> Lanes:
     """For a positive normal number. Infinity and NaN come back as they are."""
     f, e = significand(x), exponent_field(x) - (2**23 + 127)
     f, e = if_less(SQRT_2, f, f * 0.5, f), if_less(SQRT_2, f, e + 1, e)
@@ -59,12 +59,12 @@ def log(x: Any) -> Any:
 
 
 @inlined
-def sigmoid_error(x: Any, logit: Any, scale: Any) -> Any:
+def sigmoid_error(x: Lanes, logit: Lanes, scale: float) -> Lanes:
     return (1 / (1 + exp(0 - logit)) - x) * scale
 
 
 @inlined
-def adam(g: Any, w: Any, m: Any, v: Any, step: Any) -> tuple[Any, Any, Any]:
+def adam(g: Lanes, w: Lanes, m: Lanes, v: Lanes, step: tuple) -> tuple[Lanes, Lanes, Lanes]:
     size, rate1, rate2, eps = step
     g = if_less(magnitude(g), LEAST_GRADIENT, 0, g)
     m = fma(rate1, g - m, m)

@@ -6,9 +6,11 @@ The tape's arithmetic on them builds an expression. A subclass says how its devi
 import itertools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from types import ModuleType
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from chainer_acvae.core import Array
 
@@ -16,23 +18,29 @@ from chainer_acvae.core import Array
 RECORDING: ContextVar[Any] = ContextVar("recording", default=None)
 
 
-def _operator(operation: str, reflected: bool = False) -> Callable[..., Any]:
-    return lambda x, *y: x.elementwise(operation, *((*y, x) if reflected else (x, *y)))
+def _operator(operation: str, reflected: bool = False) -> Callable:
+    if reflected:
+        return lambda x, y: x.elementwise(operation, y, x)
+    return lambda x, *y: x.elementwise(operation, x, *y)
 
 
 class Formula:
     __array_ufunc__ = None  # so that an array or a NumPy scalar on the left leaves the work to us
     dtype = np.dtype("float32")
-    module: ClassVar[Any]  # NumPy or CuPy
+    module: ClassVar[ModuleType]  # NumPy or CuPy
 
     def __init__(
-        self, operation: str, shape: tuple[int, ...], operands: Sequence[Any], detail: Any = None
+        self,
+        operation: str,
+        shape: tuple[int, ...],
+        operands: Sequence["Formula"],
+        detail: Any = None,
     ) -> None:
         self.operation, self.operands, self.detail = operation, operands, detail
         self.shape, self.ndim = shape, len(shape)
 
     @classmethod
-    def of(cls, value: Any) -> Self:
+    def of(cls, value: Array) -> Self:
         """From a formula, an array or a number."""
         if isinstance(value, cls):
             return value
@@ -83,23 +91,23 @@ class Formula:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def astype(self, dtype: Any) -> Any:
+    def astype(self, dtype: DTypeLike) -> Array:
         return self if dtype == self.dtype else self._read().astype(dtype)
 
     @property
-    def device(self) -> Any:
+    def device(self) -> object:
         return self.value.device
 
     @property
     def T(self) -> Self:
         return self.of(self.value.T)
 
-    def __getitem__(self, key: Any) -> Self:
+    def __getitem__(self, key: object) -> Self:
         parts = key if isinstance(key, tuple) else (key,)
         is_view = all(isinstance(part, slice | int | None) for part in parts)
         return self.of((self.value if is_view else self._read())[key])
 
-    def reshape(self, *sizes: Any) -> Self:
+    def reshape(self, *sizes: int | tuple[int, ...]) -> Self:
         view = self.value.reshape(*sizes)
         if self.address(view) != self.address(self.value):  # a copy, which no recording would see
             dense = self.module.empty(self.shape, self.dtype)
@@ -107,7 +115,7 @@ class Formula:
         return self.of(view)
 
     @classmethod
-    def elementwise(cls, operation: str, *values: Any) -> Self:
+    def elementwise(cls, operation: str, *values: Array) -> Self:
         operands = list(map(cls.of, values))
         shapes = {each.shape for each in operands if each.shape} or {()}
         shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
@@ -125,7 +133,8 @@ class Formula:
         return self * -1
 
     def folded(self, operation: str, axis: int, keepdims: bool) -> Self:
-        shape = *self.shape[:axis], *(1,) * keepdims, *self.shape[axis + 1 :]
+        kept = (1,) if keepdims else ()
+        shape = *self.shape[:axis], *kept, *self.shape[axis + 1 :]
         return type(self)(operation, shape, [self], (axis, keepdims))
 
     def sum(self, axis: int | None = None, keepdims: bool = False) -> Self:
@@ -149,7 +158,7 @@ class Formula:
         return type(self)
 
     @classmethod
-    def asarray(cls, *arguments: Any) -> Array:
+    def asarray(cls, *arguments: object) -> Array:
         return cls.module.asarray(*arguments)
 
     def tile(self, repeats: tuple[int, int]) -> Self:
@@ -158,11 +167,11 @@ class Formula:
         stacked = type(self)("copy", (repeats[0], *self.shape), [self])
         return stacked.reshape(len(self) * repeats[0], self.shape[1] * repeats[1])
 
-    def split(self, cuts: Any, axis: int) -> list[Self]:
+    def split(self, cuts: int | list[int], axis: int) -> list[Self]:
         return list(map(self.of, self.module.split(self.value, cuts, axis)))
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Any], axis: int) -> Self:
+    def concatenate(cls, parts: Sequence[Array], axis: int) -> Self:
         """Side by side. `detail` has the column at which each part begins, and the last ends."""
         edges = [0, *itertools.accumulate(part.shape[1] for part in parts)]
         return cls("join", (len(parts[0]), edges[-1]), list(map(cls.of, parts)), edges)

@@ -2,16 +2,18 @@
 
 import math
 import weakref
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from chainer_acvae.core import Array
+from chainer_acvae.engines.kernels.portable import Recording
 from chainer_acvae.engines.kernels.portable.formulas import RECORDING
 from chainer_acvae.engines.kernels.portable.memory import LINE
 
 WAIT, LEARN, SPARSE_LEARN = range(3)  # other jobs may pass one that learns, up to the next WAIT
 FORWARD, SPARSE_FORWARD, BACKWARD, ROW_MASKS, COLUMN_MASKS = range(3, 8)
-COUNT, ROWS_OF, COLUMNS_OF, SUM, LOG_SOFTMAX = range(8, 13)
+COUNT, LOG_SOFTMAX, ROWS_OF, COLUMNS_OF, SUM = range(8, 13)
 ADD, SUBTRACT, MULTIPLY, DIVIDE, LESS, EQUAL, LARGER = range(13, 20)
 COPY, MAGNITUDE, EXP, LOG, SIGMOID_ERROR = range(20, 25)
 
@@ -29,23 +31,24 @@ class Job(NamedTuple):
     width: int = 1
     piece_height: int = 1
     piece_width: int = 1
-    x: Any = 0
+    x: Array = 0
     x_row: int = 0
     x_step: int = 0
-    y: Any = 0
+    y: Array = 0
     y_row: int = 0
     y_step: int = 0
-    out: Any = 0
+    out: Array = 0
     out_row: int = 0
     depth: int = 0  # how many terms each result adds up
-    extra: Any = 0
+    extra: Array = 0
     extra_row: int = 0
-    weights: Any = 0
+    weights: Array = 0
     weights_row: int = 0
-    bias: Any = 0
+    bias: Array = 0
     tanh: int = 0
-    size: Any = 0  # of Adam's step
-    rates: Any = 0
+    size: Array = 0  # of Adam's step
+    rates: Array = 0
+    together: int = 0  # on the fused engine, so many jobs in a row are done at once
 
 
 JOB = np.dtype([(name, "i8") for name in Job._fields])
@@ -55,12 +58,12 @@ def numbers(job: Job) -> list[int]:
     return [each.ctypes.data if isinstance(each, np.ndarray) else each for each in job]
 
 
-def record(recording: Any, job: Job) -> None:
+def record(recording: Recording, job: Job, *also_used: np.ndarray) -> None:
     recording.calls.append(numbers(job))
-    recording.kept += [_memory(each) for each in job if isinstance(each, np.ndarray)]
+    recording.kept += [_memory(each) for each in (*job, *also_used) if isinstance(each, np.ndarray)]
 
 
-def _memory(array: np.ndarray) -> Any:
+def _memory(array: np.ndarray) -> object:
     while isinstance(array.base, np.ndarray):
         array = array.base
     return array if array.base is None else array.base

@@ -4,15 +4,15 @@ A layer's state has a row for each input and a last one for the bias. Each row h
 and then Adam's two moments, each a third of the row and padded with zeros to whole cache lines.
 """
 
-from typing import Any
-
 import numpy as np
 
 from chainer_acvae.engines.kernels.compiled import called, inlined, inlined_by_numba
 from chainer_acvae.engines.kernels.portable import arrays, elementary, jobs
+from chainer_acvae.engines.kernels.portable.jobs import Job
 from chainer_acvae.engines.kernels.portable.memory import (
     LINE,
     REGISTER,
+    Pointer,
     along,
     integers,
     load,
@@ -31,20 +31,20 @@ from chainer_acvae.engines.kernels.portable.tiles import (
     sparse_tile,
     tile,
 )
-from chainer_acvae.engines.kernels.portable.vectors import nonzero_bits
+from chainer_acvae.engines.kernels.portable.vectors import Lanes, nonzero_bits
 
 DEPTH = 96  # rows of a panel that stay in the first-level cache
 PANEL_FLOATS, TILE_FLOATS = DEPTH * PANEL, ROWS * max(PANEL, SPARSE_PANEL)
 
 
 @inlined_by_numba
-def compute(job: Any, piece: int) -> None:
+def compute(job: Job, piece: int) -> None:
     """One piece of a job. They are numbered down each column."""
     kind, down = job.kind, -(-job.height // job.piece_height)
     top, left = piece % down * job.piece_height, piece // down * job.piece_width
     height, width = min(job.piece_height, job.height - top), min(job.piece_width, job.width - left)
-    if kind >= jobs.ADD:
-        arrays.elementwise(job, top, height)
+    if kind >= jobs.ROWS_OF:
+        arrays.compute(job, top, height)
     elif kind == jobs.FORWARD:
         _forward(job, top, height, left, width)
     elif kind == jobs.SPARSE_FORWARD:
@@ -63,12 +63,6 @@ def compute(job: Any, piece: int) -> None:
         _row_masks(job, top, height)
     elif kind == jobs.COLUMN_MASKS:
         _column_masks(job, top, height)
-    elif kind == jobs.ROWS_OF:
-        arrays.rows_of(job, top, height)
-    elif kind == jobs.COLUMNS_OF:
-        arrays.columns_of(job, top, height)
-    elif kind == jobs.SUM:
-        arrays.total(job, top, height)
     elif kind == jobs.LOG_SOFTMAX:
         arrays.log_softmax(job)
     else:
@@ -76,7 +70,7 @@ def compute(job: Any, piece: int) -> None:
 
 
 @called
-def _row_masks(job: Any, top: int, height: int) -> None:
+def _row_masks(job: Job, top: int, height: int) -> None:
     for i in range(top, top + height):
         x = pointer(job.x) + i * job.x_row
         for start in range(0, job.width, WORD):
@@ -88,7 +82,7 @@ def _row_masks(job: Any, top: int, height: int) -> None:
 
 
 @called
-def _column_masks(job: Any, top: int, height: int) -> None:
+def _column_masks(job: Job, top: int, height: int) -> None:
     """A piece is WORD rows."""
     words, width = integers(job.out) + top // WORD * job.out_row, job.width
     for i in range(height):
@@ -98,7 +92,7 @@ def _column_masks(job: Any, top: int, height: int) -> None:
 
 
 @called
-def _forward(job: Any, top: int, height: int, left: int, width: int) -> None:
+def _forward(job: Job, top: int, height: int, left: int, width: int) -> None:
     x, y = pointer(job.x) + top * job.x_row, pointer(job.y) + (top * job.y_row + left)
     weights, step = pointer(job.weights) + left, job.weights_row
     for k in range(0, job.depth, DEPTH):
@@ -111,7 +105,7 @@ def _forward(job: Any, top: int, height: int, left: int, width: int) -> None:
 
 
 @called
-def _sparse_forward(job: Any, top: int, height: int, left: int, width: int) -> None:
+def _sparse_forward(job: Job, top: int, height: int, left: int, width: int) -> None:
     """`extra` holds the masks of x's rows."""
     y, weights = pointer(job.y) + (top * job.y_row + left), pointer(job.weights) + left
     a, step = (pointer(job.x) + top * job.x_row, job.x_row, 1), job.weights_row
@@ -121,21 +115,21 @@ def _sparse_forward(job: Any, top: int, height: int, left: int, width: int) -> N
 
 
 @called
-def _activate(job: Any, y: Any, height: int, left: int, width: int) -> None:
+def _activate(job: Job, y: Pointer, height: int, left: int, width: int) -> None:
     bias = pointer(job.bias) + left
     for i in range(height):
         along(width, _add_bias, (y + i * job.y_row, bias, job.tanh))
 
 
 @inlined
-def _add_bias(j: int, like: Any, arguments: Any) -> None:
+def _add_bias(j: int, like: Lanes, arguments: tuple) -> None:
     y, bias, tanh = arguments
     h = (load(y + j, like) + 0) + load(bias + j, like)
     store(y + j, elementary.tanh(h) if tanh else h)
 
 
 @called
-def _backward(job: Any, top: int, height: int, left: int, width: int) -> None:
+def _backward(job: Job, top: int, height: int, left: int, width: int) -> None:
     """Writes the gradient for x to `out`."""
     panel, step, out_row = scratch(PANEL_FLOATS), job.weights_row, job.out_row
     y, out = pointer(job.y) + top * job.y_row, pointer(job.out) + (top * out_row + left)
@@ -157,7 +151,7 @@ def _backward(job: Any, top: int, height: int, left: int, width: int) -> None:
 
 
 @inlined
-def _through_tanh(j: int, like: Any, arguments: Any) -> None:
+def _through_tanh(j: int, like: Lanes, arguments: tuple) -> None:
     out, x, tanh = arguments
     gradient = load(out + j, like) + 0
     if tanh:
@@ -166,7 +160,7 @@ def _through_tanh(j: int, like: Any, arguments: Any) -> None:
 
 
 @called
-def _learn(job: Any, top: int, height: int, left: int, width: int) -> None:
+def _learn(job: Job, top: int, height: int, left: int, width: int) -> None:
     """Adam takes each tile of the gradient while it is in cache."""
     found, step = scratch(TILE_FLOATS), job.weights_row
     b = pointer(job.y) + left, job.y_row
@@ -179,7 +173,7 @@ def _learn(job: Any, top: int, height: int, left: int, width: int) -> None:
 
 
 @called
-def _sparse_learn(job: Any, top: int, height: int, left: int, width: int) -> None:
+def _sparse_learn(job: Job, top: int, height: int, left: int, width: int) -> None:
     """`extra` holds the masks of x's columns."""
     found, step = scratch(TILE_FLOATS), job.weights_row
     b, c = (pointer(job.y) + left, job.y_row), (found, SPARSE_PANEL)
@@ -193,7 +187,7 @@ def _sparse_learn(job: Any, top: int, height: int, left: int, width: int) -> Non
 
 
 @called
-def _learn_bias(job: Any, left: int, width: int) -> None:
+def _learn_bias(job: Job, left: int, width: int) -> None:
     found, bias = scratch(LINE), pointer(job.bias)
     for j in range(left, left + width, LINE):
         total = zeros(LINE)
@@ -204,14 +198,14 @@ def _learn_bias(job: Any, left: int, width: int) -> None:
 
 
 @called
-def _adam(job: Any, gradient: Any, w: Any, width: int) -> None:
+def _adam(job: Job, gradient: Pointer, w: Pointer, width: int) -> None:
     rates, third = pointer(job.rates), job.weights_row // 3
     step = pointer(job.size)[0], rates[0], rates[1], rates[2]
     along(width, _move, (gradient, w, w + third, w + 2 * third, step))
 
 
 @inlined
-def _move(j: int, like: Any, arguments: Any) -> None:
+def _move(j: int, like: Lanes, arguments: tuple) -> None:
     gradient, w, m, v, step = arguments
     before = load(w + j, like), load(m + j, like), load(v + j, like)
     after = elementary.adam(load(gradient + j, like), before[0], before[1], before[2], step)

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 
 from chainer_acvae.engines.kernels.compiled import inlined_by_numba, intrinsic, loop_for
 from chainer_acvae.engines.kernels.portable import jobs, pieces
 from chainer_acvae.engines.kernels.portable.memory import at_address
-from chainer_acvae.engines.kernels.portable.vectors import INT32, call
+from chainer_acvae.engines.kernels.portable.vectors import INT32, Intrinsic, call
 
 SLOTS = 8  # the first holds the job that the caller needs now; the others can wait
 # The board has a cache line of counts for each slot, and then one for the helpers.
@@ -28,32 +30,34 @@ HELPER_PATIENCE, CALLER_PATIENCE = 40_000, 10_000  # looks at the board, of some
 LEAST_SHARE, WINDOW, REST = 0.75, 0.06, 1.0
 
 
-def _cell(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _cell(
+    context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+) -> ir.Value:
     board = context.make_array(signature.args[0])(context, builder, values[0])
     return builder.gep(board.data, [values[1]])
 
 
 @intrinsic
-def _read(typing: Any, board: Any, place: Any) -> Any:
+def _read(typing: object, board: types.Type, place: types.Type) -> Intrinsic:
     return types.int64(board, types.int64), lambda *a: a[1].load_atomic(_cell(*a), "acquire", 8)
 
 
 @intrinsic
-def _add(typing: Any, board: Any, place: Any, amount: Any) -> Any:
+def _add(typing: object, board: types.Type, place: types.Type, amount: types.Type) -> Intrinsic:
     """Gives what was there before."""
     signature = types.int64(board, types.int64, types.int64)
     return signature, lambda *a: a[1].atomic_rmw("add", _cell(*a), a[3][2], "acq_rel")
 
 
 @intrinsic
-def _write(typing: Any, board: Any, place: Any, value: Any) -> Any:
+def _write(typing: object, board: types.Type, place: types.Type, value: types.Type) -> Intrinsic:
     signature = types.int64(board, types.int64, types.int64)
     return signature, lambda *a: a[1].atomic_rmw("xchg", _cell(*a), a[3][2], "acq_rel")
 
 
 @intrinsic
-def _pause(typing: Any) -> Any:
-    def code(context: Any, builder: Any, *_: Any) -> None:
+def _pause(typing: object) -> Intrinsic:
+    def code(context: BaseContext, builder: ir.IRBuilder, *_: object) -> None:
         if platform.machine() in ("x86_64", "AMD64"):
             call(builder, "llvm.x86.sse2.pause", ir.VoidType())
         elif platform.machine().lower() in ("aarch64", "arm64"):

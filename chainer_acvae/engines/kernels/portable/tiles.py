@@ -4,7 +4,7 @@ Each element of a product is one chain of fused multiply-adds by rising index. T
 which chains advance together, so their shapes change no bit.
 """
 
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from chainer_acvae.engines.kernels.compiled import called, inlined
 from chainer_acvae.engines.kernels.portable.memory import (
     LINE,
     REGISTER,
+    Pointer,
     fenced,
     load,
     lowest_bit,
@@ -19,14 +20,15 @@ from chainer_acvae.engines.kernels.portable.memory import (
     store,
     zeros,
 )
-from chainer_acvae.engines.kernels.portable.vectors import fma
+from chainer_acvae.engines.kernels.portable.vectors import Lanes, fma
 
 ROWS, PANEL, HALF_PANEL = 5, 4 * LINE, 2 * LINE  # of a tile
 SPARSE_PANEL, WORD = 8 * REGISTER, 64
+Strided: TypeAlias = tuple  # a pointer, and then its steps
 
 
 @inlined
-def _advance(sums: Any, a: Any, offsets: Any, b: Any) -> Any:
+def _advance(sums: tuple, a: Pointer, offsets: tuple, b: Pointer) -> tuple:
     row = load(b, sums[0])
     return (
         fma(a[0], row, sums[0]),
@@ -39,7 +41,14 @@ def _advance(sums: Any, a: Any, offsets: Any, b: Any) -> Any:
 
 @called
 def _tile(
-    zero: Any, left: Any, right: Any, out: Any, rows: int, depth: int, resumes: bool, next_rows: Any
+    zero: Lanes,
+    left: Strided,
+    right: Strided,
+    out: Strided,
+    rows: int,
+    depth: int,
+    resumes: bool,
+    next_rows: Strided,
 ) -> None:
     (a, a_row, a_step), (b, b_step), (c, c_row), (ahead, ahead_step) = left, right, out, next_rows
     # Past the last row, that row is computed again.
@@ -67,14 +76,14 @@ def _tile(
 
 @called
 def tile(
-    left: Any,
-    right: Any,
-    out: Any,
+    left: Strided,
+    right: Strided,
+    out: Strided,
     rows: int,
     width: int,
     depth: int,
     resumes: bool,
-    next_rows: Any,
+    next_rows: Strided,
 ) -> None:
     """out = left·right, for up to ROWS rows and `width` columns, rounded up to whole lines.
 
@@ -84,11 +93,9 @@ def tile(
     """
     j = 0
     while j < width:
-        part, place, ahead = (
-            (right[0] + j, right[1]),
-            (out[0] + j, out[1]),
-            (next_rows[0] + j, next_rows[1]),
-        )
+        part = right[0] + j, right[1]
+        place = out[0] + j, out[1]
+        ahead = next_rows[0] + j, next_rows[1]
         # Narrower registers are too few for more than a line.
         if REGISTER < LINE or width - j <= LINE:
             _tile(zeros(LINE), left, part, place, rows, depth, resumes, ahead)
@@ -102,8 +109,11 @@ def tile(
 
 
 @inlined
-def _sparse_row(zero: Any, left: Any, word: Any, right: Any, c: Any, resumes: bool) -> None:
-    (a, a_step), (b, b_step), total = left, right, load(c, zero) if resumes else zero
+def _sparse_row(
+    zero: Lanes, left: Strided, word: np.uint64, right: Strided, c: Pointer, resumes: bool
+) -> None:
+    (a, a_step), (b, b_step) = left, right
+    total = load(c, zero) if resumes else zero
     while word:
         k, word = lowest_bit(word), word & (word - np.uint64(1))
         total = fma(a[k * a_step], load(b + k * b_step, zero), total)
@@ -112,7 +122,14 @@ def _sparse_row(zero: Any, left: Any, word: Any, right: Any, c: Any, resumes: bo
 
 @called
 def sparse_tile(
-    left: Any, right: Any, out: Any, rows: int, width: int, depth: int, masks: Any, next_rows: Any
+    left: Strided,
+    right: Strided,
+    out: Strided,
+    rows: int,
+    width: int,
+    depth: int,
+    masks: Strided,
+    next_rows: Strided,
 ) -> None:
     """A `tile` of any height that skips the zeros of `left`.
 

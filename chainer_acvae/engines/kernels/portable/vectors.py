@@ -5,16 +5,20 @@ Nothing here carries a fast-math flag, so LLVM may neither reorder nor fuse.
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from chainer_acvae.engines.kernels.compiled import intrinsic
 
 FLOAT, INT32 = ir.FloatType(), ir.IntType(32)
+Lanes: TypeAlias = Any  # a `Vector`'s value, which exists only in compiled code
+Intrinsic: TypeAlias = tuple[Signature, Callable] | None  # its types, and what writes its code
 
 
 class Vector(types.Type):
@@ -27,30 +31,34 @@ class Vector(types.Type):
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
+    def __init__(self, manager: object, vector: Vector) -> None:
         super().__init__(manager, vector, vector.llvm)
 
 
-def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-def shuffled(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+def shuffled(
+    builder: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: list[int]
+) -> ir.Value:
     return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(lanes))(lanes))
 
 
-def _vector_among(*operands: Any) -> Vector | None:
+def _vector_among(*operands: types.Type) -> Vector | None:
     return next((kind for kind in operands if isinstance(kind, Vector)), None)
 
 
-def _lanewise(build: Callable[..., Any]) -> Callable[..., Any]:
+def _lanewise(build: Callable[..., ir.Value]) -> Callable[..., ir.Value]:
     """Code in which a plain number is rounded to float32 and fills every lane."""
 
-    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def code(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
         vector = signature.return_type
 
-        def widened(kind: Any, value: Any) -> Any:
+        def widened(kind: types.Type, value: ir.Value) -> ir.Value:
             if kind == vector:
                 return value
             number = context.cast(builder, value, kind, types.float32)
@@ -62,11 +70,12 @@ def _lanewise(build: Callable[..., Any]) -> Callable[..., Any]:
     return code
 
 
-def _typed(build: Callable[..., Any], *operands: Any) -> Any:
-    return (vector := _vector_among(*operands)) and (vector(*operands), _lanewise(build))
+def _typed(build: Callable[..., ir.Value], *operands: types.Type) -> Intrinsic:
+    vector = _vector_among(*operands)
+    return (vector(*operands), _lanewise(build)) if vector else None
 
 
-def _of_llvm(name: str) -> Callable[..., Any]:
+def _of_llvm(name: str) -> Callable[..., ir.Value]:
     return lambda b, *xs: call(b, f"llvm.{name}.v{xs[0].type.count}f32", xs[0].type, *xs)
 
 
@@ -82,27 +91,27 @@ for _symbol, _build in (
 
 
 @intrinsic
-def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
+def fma(typing: object, a: types.Type, b: types.Type, c: types.Type) -> Intrinsic:
     return _typed(_of_llvm("fma"), a, b, c)
 
 
 @intrinsic
-def sqrt(typing: Any, x: Any) -> Any:
+def sqrt(typing: object, x: types.Type) -> Intrinsic:
     return _typed(_of_llvm("sqrt"), x)
 
 
 @intrinsic
-def magnitude(typing: Any, x: Any) -> Any:
+def magnitude(typing: object, x: types.Type) -> Intrinsic:
     return _typed(_of_llvm("fabs"), x)
 
 
 @intrinsic
-def spread(typing: Any, number: Any, like: Any) -> Any:
+def spread(typing: object, number: types.Type, like: types.Type) -> Intrinsic:
     return _typed(lambda builder, number, like: number, number, like)
 
 
-def _choice(comparison: str) -> Any:
-    def build(builder: Any, a: Any, b: Any, *choices: Any) -> Any:
+def _choice(comparison: str) -> Callable:
+    def build(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, *choices: ir.Value) -> ir.Value:
         return builder.select(builder.fcmp_ordered(comparison, a, b), *choices)
 
     return intrinsic(lambda typing, a, b, then, otherwise: _typed(build, a, b, then, otherwise))
@@ -112,18 +121,20 @@ if_less, if_equal = _choice("<"), _choice("==")
 
 
 @intrinsic
-def nonzero_bits(typing: Any, x: Any) -> Any:
+def nonzero_bits(typing: object, x: Vector) -> Intrinsic:
     """A bit for each lane, from the lowest."""
 
-    def code(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    def code(
+        context: BaseContext, builder: ir.IRBuilder, signature: Signature, values: list[ir.Value]
+    ) -> ir.Value:
         lanes = builder.fcmp_unordered("!=", values[0], x.llvm(None))
         return builder.zext(builder.bitcast(lanes, ir.IntType(x.lanes)), ir.IntType(64))
 
     return types.int64(x), code
 
 
-def _on_bits(change: Callable[..., Any]) -> Any:
-    def build(builder: Any, x: Any) -> Any:
+def _on_bits(change: Callable[..., ir.Value]) -> Callable:
+    def build(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
         whole = ir.VectorType(INT32, x.type.count)
         bits = change(builder, builder.bitcast(x, whole), lambda n: whole([n] * whole.count))
         return builder.bitcast(bits, x.type)

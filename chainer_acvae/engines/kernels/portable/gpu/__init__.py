@@ -1,23 +1,44 @@
 """The portable kernels on a GPU. A step waits for nothing, and a recorded one is a CUDA graph."""
 
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
-from chainer_acvae.core.compat import cuda
+from chainer_acvae.core import Array
+from chainer_acvae.core.compat import chainer, cuda
 from chainer_acvae.engines.kernels.portable import PortableKernels, Recording
 from chainer_acvae.engines.kernels.portable.gpu.formulas import GpuFormula
 from chainer_acvae.engines.kernels.portable.gpu.modules import LAYERS, launch
 
-SIDE, TILE = 16, 32  # as in layers.cu
 of, empty = GpuFormula.of, GpuFormula.empty
 
 
-def _product(name: str, height: int, width: int, depth: int, *arguments: Any) -> None:
-    grid = -(-height // TILE), -(-width // TILE)
-    launch(LAYERS, name, grid, (SIDE, SIDE), height, width, depth, *arguments)
+class Tiling(NamedTuple):
+    """A block is `side` × `side` threads, and each has `each` × `each` results."""
+
+    side: int
+    each: int
+
+    @property
+    def source(self) -> str:
+        return f"constexpr int SIDE = {self.side}, EACH = {self.each};\n{LAYERS}"
+
+    def grid(self, height: int, width: int) -> tuple[int, int]:
+        tile = self.side * self.each
+        return -(-height // tile), -(-width // tile)
 
 
-def _matrix(x: Any) -> tuple[Any, ...]:
+# Large tiles read less, but a narrow product has too few of them to occupy a card.
+LARGE, SMALL, FEWEST_BLOCKS = Tiling(16, 2), Tiling(8, 1), 48
+
+
+def _product(name: str, height: int, width: int, depth: int, *arguments: Array) -> None:
+    tiling = LARGE if math.prod(LARGE.grid(height, width)) >= FEWEST_BLOCKS else SMALL
+    grid, block = tiling.grid(height, width), (tiling.side, tiling.side)
+    launch(tiling.source, name, grid, block, height, width, depth, *arguments)
+
+
+def _matrix(x: Array) -> tuple[Array, int, int]:
     if x is None:
         return 0, 0, 0
     array = of(x).value
@@ -27,17 +48,17 @@ def _matrix(x: Any) -> tuple[Any, ...]:
 class GpuKernels(PortableKernels):
     Formula = GpuFormula
 
-    def linear(self, x: Any, layer: Any, tanh: bool) -> GpuFormula:
+    def linear(self, x: Array, layer: chainer.Link, tanh: bool) -> GpuFormula:
         return self._forward(x, layer.W.raw_array, layer.b.raw_array, tanh)
 
-    def _forward(self, x: Any, W: Any, b: Any, tanh: bool) -> GpuFormula:
+    def _forward(self, x: Array, W: Array, b: Array, tanh: bool) -> GpuFormula:
         if x.shape[1] != W.shape[1]:
             raise ValueError(f"a layer of {W.shape[1]} inputs is given {x.shape[1]}")
         y = empty((len(x), len(W)))
         _product("forward", len(x), *W.shape, *_matrix(x), *_matrix(W), b, int(tanh), y)
         return of(y)
 
-    def linear_backward(self, gradient: Any, layer: Any, tanh: Any) -> GpuFormula:
+    def linear_backward(self, gradient: Array, layer: chainer.Link, tanh: Array) -> GpuFormula:
         W = layer.W.raw_array
         out = empty((len(gradient), W.shape[1]))
         _product(
@@ -45,7 +66,9 @@ class GpuKernels(PortableKernels):
         )
         return of(out)
 
-    def learn(self, x: Any, layer: Any, gradient: Any, step: Any) -> None:
+    def learn(
+        self, x: Array, layer: chainer.Link, gradient: Array, step: tuple[Array, ...]
+    ) -> None:
         state = []
         for parameter in layer.W, layer.b:
             moments = parameter.update_rule.state
@@ -55,17 +78,17 @@ class GpuKernels(PortableKernels):
         sizes = gradient.shape[1], x.shape[1] + 1, len(x)
         _product("learn", *sizes, *_matrix(gradient), *_matrix(x), *state, *step)
 
-    def dot(self, a: Any, b: Any) -> GpuFormula:
+    def dot(self, a: Array, b: Array) -> GpuFormula:
         return self._forward(a, b.T, 0, False)
 
     matmul = dot
 
-    def log_softmax(self, logits: Any) -> GpuFormula:
+    def log_softmax(self, logits: Array) -> GpuFormula:
         shifted = of(logits) - of(logits).folded("peak", 1, True)
         return shifted - self.log(self.sum(self.exp(shifted), 1, True))
 
-    def count_step(self, count: Any, *settings: float) -> Any:
-        launch(LAYERS, "count_step", (1,), (1,), count, size := empty(()), *settings)
+    def count_step(self, count: Array, *settings: float) -> Array:
+        launch(SMALL.source, "count_step", (1,), (1,), count, size := empty(()), *settings)
         return size
 
     def player(self, recording: Recording) -> Callable[[int], None]:

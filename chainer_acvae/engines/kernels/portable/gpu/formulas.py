@@ -3,10 +3,12 @@
 Sizes and numbers are that kernel's arguments, so it serves every batch.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from chainer_acvae.core import Array
 from chainer_acvae.core.compat import cuda
 from chainer_acvae.engines.kernels.portable.formulas import Formula
 from chainer_acvae.engines.kernels.portable.gpu.modules import launch
@@ -36,9 +38,9 @@ class _Source:
 
     def __init__(self) -> None:
         self.parameters: list[str] = []
-        self.arguments: list[Any] = []
+        self.arguments: list[Array] = []
 
-    def given(self, value: Any, kind: str = "Size") -> str:
+    def given(self, value: Array, kind: str = "Size") -> str:
         self.parameters.append(f"{kind} p{len(self.arguments)}")
         self.arguments.append(value)
         return f"p{len(self.arguments) - 1}"
@@ -94,14 +96,14 @@ class GpuFormula(Formula):
             _ = max(self.operands, key=_terms).value
 
     @staticmethod
-    def empty(shape: tuple[int, ...]) -> Any:
+    def empty(shape: tuple[int, ...]) -> Array:
         return cuda.cupy.empty(shape, "float32")
 
     @staticmethod
-    def address(array: Any) -> int:
+    def address(array: Array) -> int:
         return array.data.ptr
 
-    def write(self, out: Any) -> None:
+    def write(self, out: Array) -> None:
         source, index, unravel = _Source(), tuple(f"i{axis}" for axis in range(self.ndim)), ""
         for i, size in zip(index[:0:-1], self.shape[:0:-1], strict=True):
             length = source.given(size)
@@ -115,19 +117,22 @@ class GpuFormula(Formula):
         )
         launch(text, "formula", (-(-out.size // THREADS),), (THREADS,), *source.arguments)
 
-    def reshape(self, *sizes: Any) -> Any:
+    def reshape(self, *sizes: Any) -> "GpuFormula":
         shape = np.broadcast_to(0, self.shape).reshape(*sizes).shape
         only_ones_change = [n for n in shape if n > 1] == [n for n in self.shape if n > 1]
         if self.operation != "array" and only_ones_change:
             return GpuFormula("reshape", shape, [self])
         return super().reshape(shape)
 
-    def folded(self, operation: str, axis: int, keepdims: bool) -> Any:
-        result = super().folded(operation, axis, keepdims)
-        return result if self.shape[axis] <= SHORT else self.of(result.value)
+    def folded(self, operation: str, axis: int, keepdims: bool) -> "GpuFormula":
+        if self.shape[axis] <= SHORT:
+            return super().folded(operation, axis, keepdims)
+        # Each term gets a thread first. The few threads that add them, in order, then only read.
+        terms = self.of(self.value)
+        return self.of(Formula.folded(terms, operation, axis, keepdims).value)
 
     @classmethod
-    def concatenate(cls, parts: Any, axis: int) -> Any:
+    def concatenate(cls, parts: Sequence[Array], axis: int) -> "GpuFormula":
         """By halves, so that a thread finds its part in few comparisons."""
         if len(parts) == 1:
             return cls.of(parts[0])

@@ -1,7 +1,8 @@
 // A layer's three products. One thread owns each result's whole chain of multiply-adds, so the
-// tiles change no bit. A block is SIDE x SIDE threads, and each thread has 2 x 2 results.
+// tiles change no bit. A block is SIDE x SIDE threads, and each thread has EACH x EACH results.
+// Those two are defined by whoever compiles this.
 
-constexpr int SIDE = 16, TILE = 2 * SIDE, LOADS = TILE * TILE / (SIDE * SIDE);
+constexpr int TILE = EACH * SIDE, DEPTH = 32, LOADS = TILE * DEPTH / (SIDE * SIDE);
 
 // One side of a product: its value at [line][k] is data[line * across + k * along].
 struct Operand {
@@ -12,8 +13,8 @@ struct Operand {
     // A tile's nth value for this thread. Neighbouring threads read neighbouring addresses.
     __device__ void place(int n, int &line, int &k) const {
         int number = (n * SIDE + threadIdx.y) * SIDE + threadIdx.x;
-        line = along == 1 ? number / TILE : number % TILE;
-        k = along == 1 ? number % TILE : number / TILE;
+        line = along == 1 ? number / DEPTH : number % TILE;
+        k = along == 1 ? number % DEPTH : number / TILE;
     }
 
     __device__ void fetch(float *held, Size top, Size start, Size depth) const {
@@ -39,29 +40,29 @@ struct Operand {
 // Calls finish(i, j, dot(a[i], b[j])) for this block's results in the first `width` columns.
 template <class Finish>
 __device__ inline void product(Operand a, Operand b, Size depth, Size width, Finish finish) {
-    __shared__ float left[TILE][TILE + 1], right[TILE][TILE + 1];  // + 1 spreads them over the banks
+    __shared__ float left[DEPTH][TILE + 1], right[DEPTH][TILE + 1];  // + 1 spreads them over the banks
     Size top = (Size)blockIdx.x * TILE, first = (Size)blockIdx.y * TILE;
-    float held_a[LOADS], held_b[LOADS], sums[2][2] = {};
+    float held_a[LOADS], held_b[LOADS], sums[EACH][EACH] = {};
     a.fetch(held_a, top, 0, depth), b.fetch(held_b, first, 0, depth);
-    for (Size start = 0; start < depth; start += TILE) {
+    for (Size start = 0; start < depth; start += DEPTH) {
         a.share(held_a, left), b.share(held_b, right);
         __syncthreads();
         // The next tiles travel while these are multiplied.
-        a.fetch(held_a, top, start + TILE, depth), b.fetch(held_b, first, start + TILE, depth);
+        a.fetch(held_a, top, start + DEPTH, depth), b.fetch(held_b, first, start + DEPTH, depth);
 #pragma unroll
-        for (int k = 0; k < TILE; k++) {
+        for (int k = 0; k < DEPTH; k++) {
 #pragma unroll
-            for (int n = 0; n < 4; n++) {
-                float &sum = sums[n / 2][n % 2];
-                sum = fmaf(left[k][threadIdx.y + n / 2 * SIDE], right[k][threadIdx.x + n % 2 * SIDE], sum);
+            for (int n = 0; n < EACH * EACH; n++) {
+                float &sum = sums[n / EACH][n % EACH];
+                sum = fmaf(left[k][threadIdx.y + n / EACH * SIDE], right[k][threadIdx.x + n % EACH * SIDE], sum);
             }
         }
         __syncthreads();
     }
 #pragma unroll
-    for (int n = 0; n < 4; n++) {
-        Size i = top + threadIdx.y + n / 2 * SIDE, j = first + threadIdx.x + n % 2 * SIDE;
-        if (i < a.lines && j < width) finish(i, j, sums[n / 2][n % 2] + 0.0f);
+    for (int n = 0; n < EACH * EACH; n++) {
+        Size i = top + threadIdx.y + n / EACH * SIDE, j = first + threadIdx.x + n % EACH * SIDE;
+        if (i < a.lines && j < width) finish(i, j, sums[n / EACH][n % EACH] + 0.0f);
     }
 }
 

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +46,13 @@ def _module(source: str) -> Any:
 
 
 @cuda.cupy.memoize(for_each_device=True)
-def kernel(source: str, name: str) -> Any:
+def kernel(source: str, name: str) -> Callable:
     return _module(source).get_function(name)
 
 
-def launch(source: str, name: str, grid: Any, block: Any, *arguments: Any) -> None:
+def launch(
+    source: str, name: str, grid: tuple[int, ...], block: tuple[int, ...], *arguments: object
+) -> None:
     if recording := RECORDING.get():
         recording.calls.append((kernel(source, name), grid, block, arguments))
     else:

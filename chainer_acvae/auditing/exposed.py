@@ -1,0 +1,64 @@
+"""The group that an adversary tells best, among those that it tells better than luck could."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse, special, stats
+
+LUCK = 0.003  # how often one adversary may seem to find a leak; an audit has about 17
+
+
+def most_exposed(
+    evidence: np.ndarray, group: np.ndarray, subjects: np.ndarray | None
+) -> tuple[dict[str, Any], float]:
+    """With its AUC's variance. `evidence` has a column for each group, and each group occurs."""
+    counts, rows = np.bincount(group), len(group)
+    ranks = (stats.rankdata(evidence, axis=0) - 0.5) / rows - 0.5  # from −½ to ½
+    mean_ranks = np.bincount(group, ranks[np.arange(rows), group]) / counts
+    aucs = np.clip(0.5 + mean_ranks * rows / (rows - counts), 0, 1)
+    variances = _null_variances(ranks, group, subjects)
+    chance = chance_aucs(counts, variances)
+    beyond = aucs > chance
+    worst = int(np.where(beyond, aucs, aucs - 1).argmax())
+    if len(counts) == 2:  # both have one AUC, and it says most about the smaller
+        worst = int(counts.argmin())
+    found = {
+        "group": worst,
+        "auc": float(aucs[worst]),
+        "rows": int(counts[worst]),
+        "chance": float(chance[worst]),
+        "beyond_chance": bool(beyond[worst]),
+        "lowest_chance": float(chance.min()),
+        "highest_chance": float(chance.max()),
+    }
+    return found, float(4 * aucs[worst] * (1 - aucs[worst]) * variances[worst])
+
+
+def chance_aucs(counts: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """What luck lets some group exceed with probability `LUCK`.
+
+    A small group's AUC is far from normal, and close to the beta distribution of its variance.
+    """
+    shape, tests = (1 / (4 * variances) - 1) / 2, len(counts) if len(counts) > 2 else 1
+    by_beta = stats.beta.isf(LUCK / tests, shape, shape)
+    # The mean of n uniform numbers is within e of 1 with probability (n·e)ⁿ / n!, if n·e ≤ 1.
+    reach = np.exp((np.log(LUCK / tests) + special.gammaln(counts + 1)) / counts)
+    by_corner = np.where(reach <= 1, 1 - reach / counts, 0)
+    one_pair = 1 / (counts * (counts.sum() - counts))
+    return np.minimum(np.maximum(by_beta, by_corner) + one_pair, 1)
+
+
+def _null_variances(
+    ranks: np.ndarray, group: np.ndarray, subjects: np.ndarray | None
+) -> np.ndarray:
+    """Of each group's AUC, if the codes say nothing of it. A subject's rows are lucky together."""
+    counts, rows = np.bincount(group), len(group)
+    of_rows = (rows + 1) / (12 * counts * (rows - counts))
+    if subjects is None:
+        return of_rows
+    subject = np.unique(subjects, return_inverse=True)[1]
+    whose = sparse.csr_array((np.ones(rows), (subject, np.arange(rows))))
+    sizes, inside = np.bincount(subject), whose @ np.eye(len(counts))[group]
+    weights = inside / counts - (sizes[:, None] - inside) / (rows - counts)
+    spread = np.square(whose @ ranks).sum(axis=0) / np.square(sizes).sum()  # of subjects' means
+    return np.clip(np.square(weights).sum(axis=0) * spread, of_rows, 0.2)

@@ -1,0 +1,124 @@
+"""Synthetic rows like a table's labelled ones. Each way keeps a structure that the others lose.
+
+Each takes the rows `x` and their groups `c`, and makes `each` rows for every group in turn.
+"""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import RidgeCV
+from sklearn.mixture import GaussianMixture
+from sklearn.model_selection import KFold, cross_val_predict
+
+FEW_VALUES, LEAST_REPEATS = 20, 5
+OWN_PATTERN = 0.7  # of a new row's cells follow one real row in whether they hold the common value
+PENALTIES, DONORS, MOST_ROWS = np.logspace(-2, 4, 7), 100, 5_000
+COMPONENTS, RIDGE = (2, 2, 4, 4, 6, 6), 0.02
+MEAN_PRIOR_ROWS, COVARIANCE_PRIOR_ROWS = 5, 100
+
+
+def by_copula(x: np.ndarray, c: np.ndarray, each: int, rng: np.random.Generator) -> np.ndarray:
+    """A Gaussian copula keeps each group's own quantiles.
+
+    Where a column of many values repeats one, such as a zero or a fill, that one is drawn apart.
+    """
+    common, repeats = stats.mode(x, axis=0)
+    is_continuous = _value_counts(x) > FEW_VALUES
+    is_common = (x == common) & is_continuous & (repeats >= LEAST_REPEATS)
+    groups = pd.DataFrame(np.where(is_common, np.nan, x)).groupby(c)
+    scores = special.ndtri(groups.rank() / (groups.transform("count") + 1))
+    correlations = scores.corr().fillna(0).to_numpy(copy=True)
+    np.fill_diagonal(correlations, 1)
+    made = []
+    for group, values in groups:
+        normal = rng.multivariate_normal(0 * common, correlations, each, check_valid="ignore")
+        rows = np.tile(common, (each, 1))
+        for column, shares in enumerate(special.ndtr(normal.T)):
+            if len(seen := values[column].dropna()):
+                places = shares * len(seen) - 0.5
+                places = places if is_continuous[column] else places.round()
+                rows[:, column] = np.interp(places, np.arange(len(seen)), np.sort(seen))
+        members = np.flatnonzero(c == group)
+        like = rng.choice(members, (each, 1))
+        by_cell = np.where(
+            rng.random(rows.shape) < OWN_PATTERN, like, rng.choice(members, rows.shape)
+        )
+        made.append(np.where(np.take_along_axis(is_common, by_cell, 0), common, rows))
+    return np.concatenate(made)
+
+
+def by_columns(x: np.ndarray, c: np.ndarray, each: int, rng: np.random.Generator) -> np.ndarray:
+    """Drawing each column given the earlier ones keeps tight relations, as of pay to hours."""
+    groups, used = np.eye(c.max() + 1, dtype=x.dtype), rng.permutation(len(x))[:MOST_ROWS]
+    x, given, asked = x[used], groups[c[used]].astype(float), groups.repeat(each, axis=0)
+    made = np.empty((len(asked), x.shape[1]), x.dtype)
+    for column in np.argsort(_value_counts(x), kind="stable"):
+        values, seen = x[:, column], np.unique(x[:, column])
+        if len(seen) > FEW_VALUES:
+            made[:, column] = _drawn_numbers(given, values, asked, rng)
+        else:
+            one_hot = values[:, None] == seen
+            shares = RidgeCV(PENALTIES).fit(given, one_hot).predict(asked).clip(0)
+            shares = shares.reshape(len(asked), -1).astype(float)
+            drawn = rng.multinomial(1, shares / shares.sum(axis=1, keepdims=True)).astype(bool)
+            made[:, column] = seen[drawn.argmax(axis=1)]
+            given, asked = np.c_[given, one_hot], np.c_[asked, drawn]
+        given, asked = np.c_[given, values], np.c_[asked, made[:, column]]
+    return made
+
+
+def _drawn_numbers(
+    given: np.ndarray, values: np.ndarray, asked: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """A prediction, plus the error on a real row whose prediction is near it."""
+    line = RidgeCV(PENALTIES).fit(given, values)
+    fitted, predicted = line.predict(given), line.predict(asked)
+    errors = values - fitted
+    trees = HistGradientBoostingRegressor(
+        max_depth=3, max_iter=300, min_samples_leaf=2, early_stopping=False, random_state=0
+    )
+    explained = cross_val_predict(trees, given, errors, cv=KFold(3, shuffle=True, random_state=0))
+    if np.var(errors - explained) < np.var(errors):
+        fitted, predicted = fitted + explained, predicted + trees.fit(given, errors).predict(asked)
+    order, donors = np.argsort(fitted), min(DONORS, len(values))
+    first = (np.searchsorted(fitted[order], predicted) - donors // 2).clip(0, len(values) - donors)
+    donor = order[first + rng.integers(donors, size=len(asked))]
+    return (predicted + (values - fitted)[donor]).clip(values.min(), values.max())
+
+
+def by_clusters(x: np.ndarray, c: np.ndarray, each: int, rng: np.random.Generator) -> np.ndarray:
+    """Gaussian mixtures keep the clusters that groups share, such as kinds of cell.
+
+    A group has its own share of each, and a mean and covariance drawn toward the cluster's.
+    """
+    made = np.empty((c.max() + 1, each, x.shape[1]), x.dtype)
+    fit = x[rng.permutation(len(x))[:MOST_ROWS]].astype(float)
+    for number, count in enumerate(COMPONENTS):
+        seed = int(rng.integers(2**32))
+        mixture = GaussianMixture(min(count, len(fit)), reg_covar=RIDGE, random_state=seed)
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            clusters = mixture.fit(fit).predict(x)
+        for group, rows in enumerate(made[:, number :: len(COMPONENTS)]):
+            drawn = rng.choice(clusters[c == group], len(rows))
+            for cluster in np.unique(drawn):
+                own = x[(c == group) & (clusters == cluster)]
+                centred = own - own.mean(axis=0)
+                total = own.sum(axis=0) + MEAN_PRIOR_ROWS * mixture.means_[cluster]
+                scatter = (
+                    centred.T @ centred + COVARIANCE_PRIOR_ROWS * mixture.covariances_[cluster]
+                )
+                rows[drawn == cluster] = rng.multivariate_normal(
+                    total / (len(own) + MEAN_PRIOR_ROWS),
+                    scatter / (len(own) + COVARIANCE_PRIOR_ROWS),
+                    np.count_nonzero(drawn == cluster),
+                    check_valid="ignore",
+                )
+    return made.reshape(-1, x.shape[1]).clip(x.min(axis=0), x.max(axis=0))
+
+
+def _value_counts(x: np.ndarray) -> np.ndarray:
+    return pd.DataFrame(x).nunique().to_numpy()

@@ -1,1 +1,0 @@
-"""Sweeps of runs, the claims of the papers, and the report that judges them."""

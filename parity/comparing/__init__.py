@@ -1,0 +1,1 @@
+"""Run a Chainer model and its port side by side, and list where they differ."""

@@ -1,0 +1,1 @@
+"""A `Program` for each framework. Each is imported only when a model needs it."""
