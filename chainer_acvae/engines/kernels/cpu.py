@@ -14,24 +14,6 @@ def add_bias(bias: np.ndarray, h: np.ndarray) -> None:
 
 
 @loop
-def column_sums(rows: np.ndarray) -> np.ndarray:
-    total = np.zeros(rows.shape[1], rows.dtype)
-    for i in range(len(rows)):
-        for j in range(total.size):
-            total[j] += rows[i, j]
-    return total
-
-
-@loop
-def row_peaks(logits: np.ndarray) -> np.ndarray:
-    peaks = logits[:, :1].copy()
-    for j in range(1, logits.shape[1]):
-        for i in range(len(logits)):
-            peaks[i, 0] = max(peaks[i, 0], logits[i, j])
-    return peaks
-
-
-@loop
 def tanh_backward(y: np.ndarray, gradient: np.ndarray) -> None:
     one = y.dtype.type(1)
     y, gradient = y.ravel(), gradient.ravel()

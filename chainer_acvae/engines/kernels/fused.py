@@ -40,10 +40,7 @@ class FusedKernels:
 
     def linear(self, x: Array, layer: Link, tanh: bool) -> Array:
         h = self.dot(x, layer.W.raw_array.T)
-        if self._on_cpu and chainer.config.train:
-            self._loops.add_bias(layer.b.raw_array, h)
-        else:
-            h += layer.b.raw_array
+        h += layer.b.raw_array
         return self.xp.tanh(h, out=h) if tanh else h
 
     def linear_backward(self, gradient: Array, layer: Link, tanh: Array | None) -> Array:
@@ -55,9 +52,7 @@ class FusedKernels:
 
     def learn(self, x: Array, layer: Link, gradient: Array, step: tuple[np.floating, ...]) -> None:
         """Finds the layer's gradients, and moves it by Adam's `step`."""
-        by_rows = self._on_cpu and gradient.shape[1] > 1  # NumPy adds a lone column pairwise
-        by_b = self._loops.column_sums(gradient) if by_rows else gradient.sum(axis=0)
-        by_W = self.dot(gradient.T, x)
+        by_W, by_b = self.dot(gradient.T, x), gradient.sum(axis=0)
         for parameter, by_parameter in (layer.W, by_W), (layer.b, by_b):
             state = parameter.update_rule.state
             self._loops.adam(by_parameter, *step, parameter.raw_array, state["m"], state["v"])
@@ -67,7 +62,7 @@ class FusedKernels:
         return self._loops.sigmoid_error(x, logits, scale)
 
     def log_softmax(self, logits: Array) -> Array:
-        peak = self._loops.row_peaks(logits) if self._on_cpu else logits.max(axis=1, keepdims=True)
+        peak = logits.max(axis=1, keepdims=True)
         return logits - (peak + self.log(self.sum(self.exp(logits - peak), axis=1, keepdims=True)))
 
     def step_size(self, optimizer: chainer.Optimizer, real: type[np.floating]) -> np.floating:
