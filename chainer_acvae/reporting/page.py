@@ -37,6 +37,8 @@ Only full-length runs at the presets count. The manual's `findings.md` looks int
 
 {wang}
 
+{understated}
+
 **Figure 2.** What censoring costs. Up is a better model, and left is a smaller leak to the
 co-trained adversary. Each conditioning has a curve for λ, adversarial censoring, and one for γ,
 KL censoring. Both start at its uncensored run, in black.
@@ -101,8 +103,6 @@ here, so that every figure in a row comes from the same weights. A row without �
 Compare only rows that have the same adversaries.
 
 {compared}
-
-{understated}
 {missing}"""
 
 

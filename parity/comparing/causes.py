@@ -9,7 +9,6 @@ import numpy as np
 
 from parity.checking.comparison import factor_between
 from parity.checking.findings import Cause
-from parity.checking.report import abridged
 from parity.reference.operations import Array
 
 HOLD_STILL = (
@@ -153,7 +152,7 @@ def computation(functions: Sequence[Any]) -> str:
         name = type(function).__name__.removesuffix("Function")
         words.append(f"{name}({shown})" if shown else name)
     told = [word for word in dict.fromkeys(words) if word not in ("Identity", "Reshape")]
-    return f"Here the original computes {', '.join(abridged(told, 10)) or 'nothing'}."
+    return f"Here the original computes {', '.join(told) or 'nothing'}."
 
 
 def at_borders(functions: Sequence[Any], framework: str) -> Cause | None:

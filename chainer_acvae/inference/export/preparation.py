@@ -115,9 +115,11 @@ def instructions(model: Fitted, parts: list[str]) -> Iterator[str]:
     if "predictor" in parts and schema.target:
         form = "logits" if schema.target.categories else "[mean, raw variance]"
         yield f"predicted: {form} of {recipe(schema.target)}. The predictor reads z."
-    yield "A network's layer lN computes h W^T + b, with tanh after all but the last."
-    if others := [name for name in parts if not isinstance(method.nets[name], MLP)]:
-        yield f"That does not describe the {' or '.join(others)}, whose graph only ONNX holds."
+    others = [name for name in parts if not isinstance(method.nets[name], MLP)]
+    if others != parts:
+        yield "A perceptron's layer lN computes h W^T + b, with tanh after all but the last."
+    if others:
+        yield f"Only ONNX holds the graph of the {' or '.join(others)}, which is no such network."
     if model.alignment and model.alignment.steps and parts != ["predictor"]:
         yield "This model is aligned. With g = [s, 1], each step alignment/N changes z in turn:"
         yield from (f"  {kind}: {STEPS[kind]}" for kind in dict.fromkeys(model.alignment.kinds()))
