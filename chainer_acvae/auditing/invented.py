@@ -7,6 +7,7 @@ codes cannot teach that, but a plain model of the labelled rows gives any number
 import numpy as np
 
 from chainer_acvae.auditing import patient, synthesis
+from chainer_acvae.auditing.batch_effects import by_offsets
 from chainer_acvae.auditing.rows import Labels, Pair
 from chainer_acvae.data import Split
 from chainer_acvae.inference.fitted import Fitted
@@ -16,9 +17,10 @@ SYNTHESISERS = {
     "copula": synthesis.by_copula,
     "sequential": synthesis.by_columns,
     "mixture": synthesis.by_clusters,
+    "offsets": by_offsets,
 }
-MOST_COLUMNS = {"copula": 500, "sequential": 50, "mixture": 500}
-MOST_GROUPS = 100
+MOST_COLUMNS = {"copula": 500, "sequential": 50, "mixture": 500}  # these take only tables
+MOST_GROUPS, MOST_CELLS = 100, 500_000_000
 SIZE, EFFORT, ROWS_A_STEP = patient.Size(hidden=128, batch_size=512, patience=400), 0.5, 20
 
 
@@ -32,15 +34,21 @@ def invented_outputs(
 ) -> np.ndarray | None:
     """The logits of the `test` codes. `known` are the rows that `labels` describes."""
     layout = model.schema.layouts.x
-    if layout.shape or layout.columns > MOST_COLUMNS[way] or not 0 < labels.classes <= MOST_GROUPS:
+    if model.schema.image_shape or not 0 < labels.classes <= MOST_GROUPS:
         return None
-    each = max(synthesis.LEAST_REPEATS, ROWS_A_STEP * patient.MOST_STEPS // labels.classes)
-    x = SYNTHESISERS[way](known.x, labels.known, each, rng)
-    categories = x[:, layout.columns - len(layout.groups) :]
-    categories.round(out=categories)
+    if way in MOST_COLUMNS and (layout.shape or layout.columns > MOST_COLUMNS[way]):
+        return None
+    rows = min(ROWS_A_STEP * patient.MOST_STEPS, MOST_CELLS // layout.columns)
+    each = max(synthesis.LEAST_REPEATS, rows // labels.classes)
     members = [np.flatnonzero(labels.known == group) for group in range(labels.classes)]
     s = known.s[np.concatenate([rng.choice(own, each) for own in members])]
-    codes, c = model.codes(x, s, seed=int(rng.integers(2**32))), np.arange(len(x)) // each
+    blocks = []
+    for x in SYNTHESISERS[way](known.x, labels.known, each, rng):
+        categories = x[:, layout.columns - len(layout.groups) :]
+        categories.round(out=categories)
+        own, s = s[: len(x)], s[len(x) :]
+        blocks.append(model.codes(x, own, seed=int(rng.integers(2**32))))
+    codes, c = np.concatenate(blocks), np.arange(labels.classes).repeat(each)
     task = Labels(Pair(c, c[:1]), False, "the invented rows", 0).task(Pair(codes, test))
     outputs = patient.train_patiently(task, rng, EFFORT, SIZE).outputs
     return outputs + np.log(np.bincount(labels.known))

@@ -1,9 +1,10 @@
 """Synthetic rows like a table's labelled ones. Each way keeps a structure that the others lose.
 
-Each takes the rows `x` and their groups `c`, and makes `each` rows for every group in turn.
+Each takes the rows `x` and their groups `c`, and yields `each` rows for every group, in blocks.
 """
 
 import warnings
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,9 @@ COMPONENTS, RIDGE = (2, 2, 4, 4, 6, 6), 0.02
 MEAN_PRIOR_ROWS, COVARIANCE_PRIOR_ROWS = 5, 100
 
 
-def by_copula(x: np.ndarray, c: np.ndarray, each: int, rng: np.random.Generator) -> np.ndarray:
+def by_copula(
+    x: np.ndarray, c: np.ndarray, each: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
     """A Gaussian copula keeps each group's own quantiles.
 
     Where a column of many values repeats one, such as a zero or a fill, that one is drawn apart.
@@ -33,7 +36,6 @@ def by_copula(x: np.ndarray, c: np.ndarray, each: int, rng: np.random.Generator)
     scores = special.ndtri(groups.rank() / (groups.transform("count") + 1))
     correlations = scores.corr().fillna(0).to_numpy(copy=True)
     np.fill_diagonal(correlations, 1)
-    made = []
     for group, values in groups:
         normal = rng.multivariate_normal(0 * common, correlations, each, check_valid="ignore")
         rows = np.tile(common, (each, 1))
@@ -47,11 +49,12 @@ def by_copula(x: np.ndarray, c: np.ndarray, each: int, rng: np.random.Generator)
         by_cell = np.where(
             rng.random(rows.shape) < OWN_PATTERN, like, rng.choice(members, rows.shape)
         )
-        made.append(np.where(np.take_along_axis(is_common, by_cell, 0), common, rows))
-    return np.concatenate(made)
+        yield np.where(np.take_along_axis(is_common, by_cell, 0), common, rows)
 
 
-def by_columns(x: np.ndarray, c: np.ndarray, each: int, rng: np.random.Generator) -> np.ndarray:
+def by_columns(
+    x: np.ndarray, c: np.ndarray, each: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
     """Drawing each column given the earlier ones keeps tight relations, as of pay to hours."""
     groups, used = np.eye(c.max() + 1, dtype=x.dtype), rng.permutation(len(x))[:MOST_ROWS]
     x, given, asked = x[used], groups[c[used]].astype(float), groups.repeat(each, axis=0)
@@ -68,7 +71,7 @@ def by_columns(x: np.ndarray, c: np.ndarray, each: int, rng: np.random.Generator
             made[:, column] = seen[drawn.argmax(axis=1)]
             given, asked = np.c_[given, one_hot], np.c_[asked, drawn]
         given, asked = np.c_[given, values], np.c_[asked, made[:, column]]
-    return made
+    yield made
 
 
 def _drawn_numbers(
@@ -90,7 +93,9 @@ def _drawn_numbers(
     return (predicted + (values - fitted)[donor]).clip(values.min(), values.max())
 
 
-def by_clusters(x: np.ndarray, c: np.ndarray, each: int, rng: np.random.Generator) -> np.ndarray:
+def by_clusters(
+    x: np.ndarray, c: np.ndarray, each: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
     """Gaussian mixtures keep the clusters that groups share, such as kinds of cell.
 
     A group has its own share of each, and a mean and covariance drawn toward the cluster's.
@@ -117,7 +122,7 @@ def by_clusters(x: np.ndarray, c: np.ndarray, each: int, rng: np.random.Generato
                     np.count_nonzero(drawn == cluster),
                     check_valid="ignore",
                 )
-    return made.reshape(-1, x.shape[1]).clip(x.min(axis=0), x.max(axis=0))
+    yield made.reshape(-1, x.shape[1]).clip(x.min(axis=0), x.max(axis=0))
 
 
 def _value_counts(x: np.ndarray) -> np.ndarray:

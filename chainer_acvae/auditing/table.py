@@ -33,16 +33,19 @@ def table(audit: Mapping[str, Any]) -> str:
 def summary(audit: Mapping[str, Any]) -> str:
     """A line for each kind of code."""
     columns = [["", *audit["codes"].values()]]
-    leaks = [audit["leak"][kind] for kind in audit["codes"]]
-    cells = (
-        f"{it['auc']:.3f}{'' if it['beyond_chance'] else ' (could be chance)'}" for it in leaks
-    )
-    columns.append(["leak (AUC)", *cells])
+    columns.append(["leak (AUC)", *(_leak_cell(audit["leak"], kind) for kind in audit["codes"])])
     if kept := audit["kept"]:
         score = "r2" if kept["majority_share"] is None else "accuracy"
         title = f"{HEADINGS[score]} for {kept['target']}"
         columns.append([title, *(f"{result[score]:.3f}" for result in kept["results"])])
     return "\n".join(_aligned(columns))
+
+
+def _leak_cell(leaks: Mapping[str, Any], kind: str) -> str:
+    leak, sampled = leaks[kind], leaks["sampled"]
+    if kind == "mean" and sampled["beyond_chance"] and leak["auc"] < sampled["auc"]:
+        return f"{sampled['auc']:.3f} or more"  # means meet fewer adversaries
+    return f"{leak['auc']:.3f}{'' if leak['beyond_chance'] else ' (could be chance)'}"
 
 
 def _majority(part: Mapping[str, Any]) -> str:

@@ -24,6 +24,7 @@ NAMES = {
     "copula": "adversary who invents rows by a copula",
     "sequential": "adversary who invents rows column by column",
     "mixture": "adversary who invents rows in clusters",
+    "offsets": "adversary who invents rows with batch effects",
     "densities": "model's own densities",
 }
 

@@ -28,6 +28,7 @@ BESIDE_THE_DEPTHS = {
     "copula": "copula",
     "sequential": "sequential",
     "mixture": "mixture",
+    "offsets": "offsets",
     "clusters": "clusters",
     "densities": "densities",
 }

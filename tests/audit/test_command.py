@@ -69,7 +69,7 @@ def test_the_command_prints_a_table_and_writes_its_files(vib, acvae, monkeypatch
     for words in ("On sampled codes", "On posterior means", "On raw features", "parity gap"):
         assert words in printed
     kinds = [result["codes"] for result in audit["results"]]
-    assert kinds == ["sampled"] * 21 + ["mean"] * 12 + ["raw"] * 4
+    assert kinds == ["sampled"] * 22 + ["mean"] * 12 + ["raw"] * 4
     metrics = json.loads((vib / "metrics.json").read_text())
     assert audit["weights_sha256"] == metrics["weights_sha256"]
     assert all((vib / name).read_bytes().startswith(b"\x89PNG") for name in FILES[1:3])
@@ -183,7 +183,8 @@ def test_each_kind_of_code_meets_its_own_adversaries_and_the_test_rows_are_descr
     with_noise = ["clusters", "densities", "densities", "mlp", "extra", "densities"]
     assert {kind: names for kind, (_, names) in met.items()} == {
         "sampled": usual
-        + ["patient", "held_out", "patient", "copula", "sequential", "mixture"] * (not quick)
+        + ["patient", "held_out", "patient", "copula", "sequential", "mixture", "offsets"]
+        * (not quick)
         + with_noise,
         "mean": usual + ["patient"] * (not quick),
         "raw": ["mlp", "mlp", "trees", "extra"],

@@ -16,6 +16,7 @@ from chainer_acvae.auditing.exposed import LUCK, chance_aucs
 from chainer_acvae.auditing.quick import Judge
 from chainer_acvae.auditing.rows import Exposure, Pair
 from chainer_acvae.auditing.scores import classification_scores
+from chainer_acvae.auditing.table import summary
 from chainer_acvae.auditing.whole import Options, _bounds, audit_codes
 from chainer_acvae.core import Config
 from chainer_acvae.data import Column, Dataset, Schema, Split
@@ -210,3 +211,14 @@ def test_an_audits_files_list_no_rows(acvae, tmp_path):
 
     text = (tmp_path / "c-audit" / "audit.json").read_text()
     assert longest(json.loads(text)) < 40 and tmp_path.name not in text
+
+
+def test_the_summary_never_makes_means_look_safer_than_sampled_codes():
+    def row_of_means(auc):
+        leaks = {"sampled": 0.787, "mean": auc}
+        leak = {kind: {"auc": value, "beyond_chance": True} for kind, value in leaks.items()}
+        audit = {"codes": {kind: kind for kind in leaks}, "leak": leak, "kept": None}
+        return summary(audit).splitlines()[-1]
+
+    assert "0.787" in row_of_means(0.585) and "0.585" not in row_of_means(0.585)
+    assert "0.901" in row_of_means(0.901)
