@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special, stats
 
-LUCK = 0.003  # how often one adversary may seem to find a leak; an audit has about 17
+LUCK = 0.003  # how often one adversary may seem to find a leak; an audit has about 20
 
 
 def most_exposed(
@@ -34,6 +34,12 @@ def most_exposed(
     return found, float(4 * aucs[worst] * (1 - aucs[worst]) * variances[worst])
 
 
+def highest_chance(group: np.ndarray) -> float:
+    """The AUC that luck reaches in the smallest group, among independent rows."""
+    counts = np.unique(group, return_counts=True)[1]
+    return float(chance_aucs(counts, _rank_variances(counts)).max())
+
+
 def chance_aucs(counts: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """What luck lets some group exceed with probability `LUCK`.
 
@@ -48,12 +54,17 @@ def chance_aucs(counts: np.ndarray, variances: np.ndarray) -> np.ndarray:
     return np.minimum(np.maximum(by_beta, by_corner) + one_pair, 1)
 
 
+def _rank_variances(counts: np.ndarray) -> np.ndarray:
+    rows = counts.sum()
+    return (rows + 1) / (12 * counts * (rows - counts))
+
+
 def _null_variances(
     ranks: np.ndarray, group: np.ndarray, subjects: np.ndarray | None
 ) -> np.ndarray:
     """Of each group's AUC, if the codes say nothing of it. A subject's rows are lucky together."""
     counts, rows = np.bincount(group), len(group)
-    of_rows = (rows + 1) / (12 * counts * (rows - counts))
+    of_rows = _rank_variances(counts)
     if subjects is None:
         return of_rows
     subject = np.unique(subjects, return_inverse=True)[1]

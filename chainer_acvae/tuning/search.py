@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 from chainer_acvae.aligning.aligner import Aligner
 from chainer_acvae.auditing.adversaries import FEW, PATIENT_ON_SAMPLED, QUICK_ON_SAMPLED
 from chainer_acvae.auditing.bound import obstacle, training_bound
+from chainer_acvae.auditing.exposed import highest_chance
 from chainer_acvae.auditing.quick import Judge, LeakAndKept, settled
 from chainer_acvae.auditing.rows import nuisances_of
 from chainer_acvae.auditing.verdict import LITTLE_KEPT
@@ -77,12 +78,14 @@ def preferred(
     missed: float = 0,
     hides_all: Callable[[Candidate], bool] = lambda candidate: False,
     groups: int = 2,
+    luck: float = 0.5,
 ) -> Candidate:
     """The one that keeps most within the limit, or a safer one that keeps about as much.
 
     `missed` is what the quick probes may have overlooked. A candidate that `hides_all` by its
     construction is safer than any that was only measured. The limit holds for each of the
-    `groups`, and one group's score is less sure than their mean.
+    `groups`, and one group's score is less sure than their mean. Under `luck`, a group's own
+    score cannot be seen, and the leak is that mean.
     """
 
     def leak(candidate: Candidate) -> float:
@@ -95,9 +98,17 @@ def preferred(
         excess = leak(candidate) + MARGIN * error - max_leak
         return -max(excess, 0), candidate.scores.kept
 
+    def most_exposed(candidate: Candidate) -> float:
+        """A forecast. The more groups, the further one of them can lie above their mean."""
+        if candidate.judge == "bound" or hides_all(candidate):
+            return leak(candidate)
+        mean = leak(candidate) - candidate.scores.leak_error - 0.5
+        return min(luck, 0.5 + mean * math.sqrt(groups - 1))
+
     within = [candidate for candidate in candidates if leak(candidate) <= max_leak]
     if not within:
         return min(candidates, key=leak)
+    within = [candidate for candidate in within if most_exposed(candidate) <= max_leak] or within
     best = max((candidate.scores for candidate in within), key=lambda it: it.kept)
     least = best.kept - MARGIN * best.kept_error
     return max((candidate for candidate in within if candidate.scores.kept >= least), key=safety)
@@ -166,10 +177,12 @@ class Search:
             note(f"Checked {candidate}: leak {candidate.scores.leak:.3f} by the {candidate.judge}")
             return candidate
 
-        groups = max(2, *(len(column.categories) for column, _ in nuisances_of(self.dataset)))
+        column, c = max(nuisances_of(self.dataset), key=lambda each: len(each[0].categories))
+        groups = max(2, len(column.categories))
+        luck = highest_chance(c.test) if groups > 2 else 0.5
 
         def contenders() -> list[Candidate]:
-            return [preferred(candidates, max_leak, missed, self._hides_all, groups)]
+            return [preferred(candidates, max_leak, missed, self._hides_all, groups, luck)]
 
         def check_in_place(before: Candidate) -> Candidate:
             nonlocal missed
@@ -180,7 +193,7 @@ class Search:
 
         # A trial's bound is for new rows alone, so whatever wins is checked.
         done = settled(contenders, check_in_place, MOST_CHECKS)
-        chosen = preferred(done, max_leak, 0, self._hides_all, groups)
+        chosen = preferred(done, max_leak, 0, self._hides_all, groups, luck)
         if self._hides_all(chosen) and (room := limit.room(chosen, rows, held)):
             candidates.append(roomy := checked(replace(chosen, room=room)))
             if roomy.scores.leak <= max_leak and roomy.scores.kept > chosen.scores.kept:

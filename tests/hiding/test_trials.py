@@ -29,7 +29,10 @@ def people(train=512, test=200, nuisances=(GROUP,), target=TARGET):
     rng, rows = np.random.default_rng(0), train + test
     x, s = rng.standard_normal((rows, 5)), []
     for column in nuisances:
-        s.append(5 + rng.standard_normal(rows) if column.continuous else np.arange(rows) % 2 * 1.0)
+        if column.continuous:
+            s.append(5 + rng.standard_normal(rows))
+        else:
+            s.append(np.arange(rows) % len(column.categories) * 1.0)
         x[:, 0] = x[:, 0] * (1 if column.continuous else 1 + s[-1]) + 2 * s[-1]
     y = (x[:, :1] > np.median(x[:, 0])) * 1.0 if target else None
     split = Split(x, np.column_stack(s), y)
@@ -213,6 +216,14 @@ def finish(monkeypatch):
         return whole.finish(candidates, lambda config: None, lambda config: config, Limit(0.6))
 
     return run
+
+
+def test_among_many_small_groups_the_search_takes_a_mean_far_under_the_limit(finish):
+    figures = [("none", 8, 0.55, 0.95), ("linear", 8, 0.51, 0.8)]
+    strong = {"none": 0.55, "linear": 0.51}
+    assert finish(figures, strong)[0].kind == "none"
+    speaker = Column("group", "categorical", tuple("abcdefghij"))
+    assert finish(figures, strong, (speaker,))[0].kind == "linear"
 
 
 def test_a_pick_that_fails_casts_doubt_on_the_others_and_the_winner_gets_all_the_rows(finish):

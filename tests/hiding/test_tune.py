@@ -76,6 +76,20 @@ def test_many_groups_need_a_wider_margin():
     assert preferred([near, far], 0.6) is near and preferred([near, far], 0.6, groups=15) is far
 
 
+@pytest.mark.parametrize(
+    ("leaks", "groups", "luck", "chosen"),
+    [
+        ((0.54, 0.53), 17, 0.8, 1),  # less the error, four times 0.03 is too much, and 0.02 is not
+        ((0.54, 0.53), 10, 0.8, 0),
+        ((0.54, 0.53), 17, 0.59, 0),  # a group at the limit would have been seen
+        ((0.55, 0.54), 17, 0.8, 0),  # neither is safe, and both are within the limit
+    ],
+)
+def test_the_mean_of_small_groups_must_leave_room_for_the_most_exposed(leaks, groups, luck, chosen):
+    candidates = [candidate(leaks[0], 0.9), candidate(leaks[1], 0.7)]
+    assert preferred(candidates, 0.6, groups=groups, luck=luck) is candidates[chosen]
+
+
 def test_one_that_hides_all_by_construction_wins_if_it_keeps_about_as_much():
     measured, exact, poor = candidate(0.5, 0.9), candidate(0.59, 0.89), candidate(0.5, 0.8)
     for other, chosen in (exact, exact), (poor, measured):
