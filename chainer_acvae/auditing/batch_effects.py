@@ -30,7 +30,7 @@ def by_offsets(
     effects = np.linalg.pinv(design) @ centred
     centres, corrections = np.split(effects, [in_cluster.shape[1]])
     residuals = centred - design @ effects
-    loadings, variances = _factors(residuals, seed)
+    loadings, variances = factors(residuals, seed)
 
     middle = sizes @ (means + corrections) / len(x)
     offsets = _shrunk(means + corrections - middle, sizes, loadings, variances)
@@ -38,15 +38,22 @@ def by_offsets(
     scales = np.sqrt(_group_means(squares, in_group))
     shares = _group_means(in_cluster, in_group)
 
-    lowest, highest, block = x.min(axis=0), x.max(axis=0), BLOCK_CELLS // x.shape[1]
+    lowest, highest = x.min(axis=0), x.max(axis=0)
     for group, offset in enumerate(offsets):
-        for start in range(0, each, block):
-            count = min(block, each - start)
-            noise = rng.standard_normal((count, len(loadings))) @ loadings
-            noise += np.sqrt(variances) * rng.standard_normal(noise.shape, "float32")
-            drawn = rng.choice(centres, count, p=shares[group])
+        for noise in factor_noise(loadings, variances, each, rng):
+            drawn = rng.choice(centres, len(noise), p=shares[group])
             rows = middle + offset + drawn + scales[group] * noise
             yield rows.clip(lowest, highest).astype(x.dtype)
+
+
+def factor_noise(
+    loadings: np.ndarray, variances: np.ndarray, rows: int, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """In blocks, since all the rows of a wide table would not fit in memory."""
+    block = BLOCK_CELLS // len(variances)
+    for start in range(0, rows, block):
+        shared = rng.standard_normal((min(block, rows - start), len(loadings))) @ loadings
+        yield shared + np.sqrt(variances) * rng.standard_normal(shared.shape, "float32")
 
 
 def _clusters(x: np.ndarray, seed: int) -> np.ndarray:
@@ -65,7 +72,7 @@ def _clusters(x: np.ndarray, seed: int) -> np.ndarray:
     return (found[:, None] == np.unique(found)).astype(float)
 
 
-def _factors(residuals: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+def factors(residuals: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Each factor's loadings, and each column's own variance."""
     analysis = FactorAnalysis(min(FACTORS, *residuals.shape), max_iter=8, random_state=seed)
     with warnings.catch_warnings(action="ignore"):  # it need not converge, and a column be constant

@@ -19,7 +19,7 @@ SYNTHESISERS = {
     "mixture": synthesis.by_clusters,
     "offsets": by_offsets,
 }
-MOST_COLUMNS = {"copula": 500, "sequential": 50, "mixture": 500}  # these take only tables
+MOST_COLUMNS = {"sequential": 50, "mixture": 500}  # these take only tables
 MOST_GROUPS, MOST_CELLS = 100, 500_000_000
 SIZE, EFFORT, ROWS_A_STEP = patient.Size(hidden=128, batch_size=512, patience=400), 0.5, 20
 

@@ -15,7 +15,10 @@ from sklearn.linear_model import RidgeCV
 from sklearn.mixture import GaussianMixture
 from sklearn.model_selection import KFold, cross_val_predict
 
+from chainer_acvae.auditing.batch_effects import factor_noise, factors
+
 FEW_VALUES, LEAST_REPEATS = 20, 5
+WIDE, MOST_CELLS = 500, 50_000_000  # above so many columns, the correlations are those of factors
 OWN_PATTERN = 0.7  # of a new row's cells follow one real row in whether they hold the common value
 PENALTIES, DONORS, MOST_ROWS = np.logspace(-2, 4, 7), 100, 5_000
 COMPONENTS, RIDGE = (2, 2, 4, 4, 6, 6), 0.02
@@ -29,27 +32,50 @@ def by_copula(
 
     Where a column of many values repeats one, such as a zero or a fill, that one is drawn apart.
     """
+    if x.size > MOST_CELLS:
+        kept = pd.Series(c).groupby(c).cumcount() < MOST_CELLS * np.bincount(c)[c] / x.size
+        x, c = x[kept], c[kept]
     common, repeats = stats.mode(x, axis=0)
     is_continuous = _value_counts(x) > FEW_VALUES
     is_common = (x == common) & is_continuous & (repeats >= LEAST_REPEATS)
     groups = pd.DataFrame(np.where(is_common, np.nan, x)).groupby(c)
-    scores = special.ndtri(groups.rank() / (groups.transform("count") + 1))
-    correlations = scores.corr().fillna(0).to_numpy(copy=True)
-    np.fill_diagonal(correlations, 1)
+    loadings, variances = _correlations(
+        special.ndtri(groups.rank() / (groups.transform("count") + 1))
+    )
     for group, values in groups:
-        normal = rng.multivariate_normal(0 * common, correlations, each, check_valid="ignore")
-        rows = np.tile(common, (each, 1))
-        for column, shares in enumerate(special.ndtr(normal.T)):
-            if len(seen := values[column].dropna()):
-                places = shares * len(seen) - 0.5
-                places = places if is_continuous[column] else places.round()
-                rows[:, column] = np.interp(places, np.arange(len(seen)), np.sort(seen))
-        members = np.flatnonzero(c == group)
-        like = rng.choice(members, (each, 1))
-        by_cell = np.where(
-            rng.random(rows.shape) < OWN_PATTERN, like, rng.choice(members, rows.shape)
-        )
-        yield np.where(np.take_along_axis(is_common, by_cell, 0), common, rows)
+        members, seen = np.flatnonzero(c == group), np.sort(values, axis=0)
+        for normal in factor_noise(loadings, variances, each, rng):
+            rows = _quantiles(seen, special.ndtr(normal), is_continuous)
+            like = rng.choice(members, (len(rows), 1))
+            by_cell = np.where(
+                rng.random(rows.shape) < OWN_PATTERN, like, rng.choice(members, rows.shape)
+            )
+            stays_common = np.take_along_axis(is_common, by_cell, 0) | np.isnan(rows)
+            yield np.where(stays_common, common, rows).astype(x.dtype)
+
+
+def _correlations(scores: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+    """As the loadings of factors, and each column's own variance."""
+    if scores.shape[1] > WIDE:
+        loadings = factors((scores / scores.std()).fillna(0).to_numpy(), 0)[0]
+    else:
+        correlations = scores.corr().fillna(0).to_numpy(copy=True)
+        np.fill_diagonal(correlations, 1)
+        sizes, axes = np.linalg.eigh(correlations)
+        loadings = (axes * np.sqrt(sizes.clip(0))).T
+    return loadings, (1 - np.square(loadings).sum(axis=0)).clip(0)
+
+
+def _quantiles(ordered: np.ndarray, shares: np.ndarray, is_continuous: np.ndarray) -> np.ndarray:
+    """Of each column of `ordered`, whose NaNs come last and do not count."""
+    counts = np.count_nonzero(~np.isnan(ordered), axis=0).clip(1)
+    places = (shares * counts - 0.5).clip(0, counts - 1)
+    places = np.where(is_continuous, places, places.round())
+    below, above = (
+        np.take_along_axis(ordered, rounded(places).astype(int), 0)
+        for rounded in (np.floor, np.ceil)
+    )
+    return below + places % 1 * (above - below)
 
 
 def by_columns(

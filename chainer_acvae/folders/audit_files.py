@@ -36,7 +36,7 @@ def known_leak(path: str | Path, model: Fitted, of_means: bool) -> str:
     worst = max(leaks, key=lambda leak: (leak["beyond_chance"], leak["auc"]))
     if worst["codes"] != kinds[0]:
         return f"Means leak more than sampled codes, in which the audit found {described(worst)}."
-    return f"The audit of these codes found {described(worst)}."
+    return f"The audit of these codes found {described(worst)}. Another adversary may find more."
 
 
 def described(leak: Mapping[str, Any]) -> str:

@@ -92,6 +92,16 @@ def test_batch_effects_keep_many_clusters_and_each_groups_offset_and_scale():
         assert np.corrcoef(left.T)[0, 1:].mean() == pytest.approx(0.5, abs=0.05)
 
 
+def test_a_wide_table_of_intensities_stays_log_normal_and_correlated(monkeypatch):
+    monkeypatch.setattr(synthesis, "MOST_CELLS", 400_000)
+    rng, c = np.random.default_rng(0), np.arange(1_000) % 2
+    logs = 0.6 * rng.standard_normal((1_000, 1)) + 0.8 * rng.standard_normal((1_000, 520))
+    made = np.log(made_by(synthesis.by_copula, np.exp(logs + 0.5 * c[:, None]), c, 1_000, rng))
+    for rows, mean in zip(np.split(made, 2), (0, 0.5), strict=True):
+        assert stats.kstest(rows.ravel() - mean, "norm").statistic < 0.04
+        assert np.corrcoef(rows.T)[0, 1:].mean() == pytest.approx(0.36, abs=0.05)
+
+
 def test_offsets_that_are_only_the_rows_chance_are_not_passed_on():
     """The two groups' means over 50 rows differ by 0.2 in a column, and over 4,000 by 0.022."""
     rng, c = np.random.default_rng(0), np.arange(100) % 2
@@ -111,7 +121,7 @@ def test_the_model_is_given_whole_categories_and_each_rows_group(way, monkeypatc
     assert s[:, 0].tolist() == [0] * 400 + [1] * 400
 
 
-@pytest.mark.parametrize(("way", "columns"), [("copula", 220), ("mixture", 220), ("offsets", 900)])
+@pytest.mark.parametrize(("way", "columns"), [("copula", 900), ("mixture", 220), ("offsets", 900)])
 def test_a_wide_table_is_attacked_too(way, columns, monkeypatch):
     """The first column's means differ by √2, so the best AUC is Φ(1)."""
     monkeypatch.setattr(patient, "MOST_STEPS", 200)
