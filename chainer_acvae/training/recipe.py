@@ -1,6 +1,6 @@
 """The settings for a user's own data, where the user names no method and no weight.
 
-It is our addition. Its figures were chosen on validation rows of five tables.
+It is our addition. Its figures were chosen on validation rows of several tables.
 """
 
 import math
@@ -16,6 +16,7 @@ from chainer_acvae.data import Dataset, Split
 
 STEPS, LEAST_ROWS_TO_ALIGN = 2_500, 80
 STOCK_STEPS = 0.4  # of the steps, for networks that need stock Chainer, whose steps are slow
+MOST_LATENT = 16  # a code so wide needs more noise before a map can match its groups
 FEW_VALUES, SURVEYED_ROWS = 20, 1_000
 BATCH_SIZES, LEAST_BATCHES = (16, 128), 5
 IMAGES_LAMBDA = 20.0  # of Wang's experiment, whose other settings are the defaults
@@ -108,9 +109,9 @@ def _for_the_features(dataset: Dataset, is_aligned: bool) -> dict[str, Any]:
     columns = dataset.schema.layouts.x.columns
     recipe = {
         "method": "censored",
-        "gamma": 0.45,
+        "gamma": 0.6 if is_aligned and columns >= MOST_LATENT else 0.45,
         "lambda_": round(columns * (0.6 if is_aligned else 2.0), 1),
-        "latent": min(16, columns),
+        "latent": min(MOST_LATENT, columns),
         "hidden": 128,
         "learning_rate": 0.001,
     }

@@ -11,6 +11,7 @@ from sklearn.pipeline import make_pipeline
 import chainer_acvae
 from chainer_acvae import InvariantEncoder, methods
 from chainer_acvae.aligning import choice
+from chainer_acvae.data import Column, Dataset, Schema, Split
 from chainer_acvae.sweeps.grid import read_grid
 from chainer_acvae.training import recipe
 from tests.small_runs import made_up
@@ -43,6 +44,17 @@ def test_the_steps_do_not_depend_on_the_rows_and_given_settings_win(rows):
     assert (config.method, config.hidden, config.map) == ("vib", 5, "auto")
     assert recipe.completed({"cond": "partial"}, dataset)["map"] == "none"
     assert recipe.completed({"cond": "full"}, dataset)["method"] == "censored"
+
+
+def test_wide_codes_get_more_noise_if_they_are_aligned():
+    def gamma(columns, **options):
+        x = np.random.default_rng(0).standard_normal((200, columns))
+        rows = Split(x, np.arange(200)[:, None] % 2.0, None)
+        group = Column("group", "categorical", ("0", "1"))
+        schema = Schema(group, None, (Column("x", "gaussian"),) * columns)
+        return recipe.completed(options, Dataset(schema, rows, rows))["gamma"]
+
+    assert gamma(16) > gamma(15) == gamma(16, cond="partial")
 
 
 def test_columns_of_few_values_get_more_noise():
