@@ -5,7 +5,6 @@ import math
 import numpy as np
 from scipy import linalg, stats
 
-from chainer_acvae.auditing.exposed import LUCK
 from chainer_acvae.inference.alignment import Shift, Step, Whitening
 from chainer_acvae.inference.posteriors import Posteriors
 from chainer_acvae.nn import CATEGORICAL, Layout
@@ -13,6 +12,7 @@ from chainer_acvae.nn import CATEGORICAL, Layout
 # How many rows the pooled estimate counts for in a group's. Held-out rows choose one for all.
 # A group that differs beyond luck has its own, or many alike would outvote it.
 MEAN_PRIORS, COVARIANCE_PRIORS = (0.01, 1, 4, 16, 64, 512, 1e9), (2, 8, 32, 128, 512, 1e9)
+LUCK = 0.003  # how often a group may seem to differ where it does not
 DRAWS, FOLDS = 20_000, 5
 LEAST_VARIANCE = 1e-10  # as a share of the largest
 

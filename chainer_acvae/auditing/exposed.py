@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special, stats
 
-LUCK = 0.003  # how often one adversary may seem to find a leak; an audit has about 20
+LUCK = 0.001  # how often one test may seem to find a leak; 22 adversaries face two each
 
 
 def most_exposed(
@@ -43,15 +43,17 @@ def highest_chance(group: np.ndarray) -> float:
 def chance_aucs(counts: np.ndarray, variances: np.ndarray) -> np.ndarray:
     """What luck lets some group exceed with probability `LUCK`.
 
-    A small group's AUC is far from normal, and close to the beta distribution of its variance.
+    A small group's AUC is far from normal. It is close to the mean of n uniform numbers, for the
+    n that has its variance, and that is close to the beta distribution of the same kurtosis.
     """
-    shape, tests = (1 / (4 * variances) - 1) / 2, len(counts) if len(counts) > 2 else 1
-    by_beta = stats.beta.isf(LUCK / tests, shape, shape)
-    # The mean of n uniform numbers is within e of 1 with probability (n·e)ⁿ / n!, if n·e ≤ 1.
-    reach = np.exp((np.log(LUCK / tests) + special.gammaln(counts + 1)) / counts)
-    by_corner = np.where(reach <= 1, 1 - reach / counts, 0)
+    n, luck = 1 / (12 * variances), LUCK / (len(counts) if len(counts) > 2 else 1)
+    shape = np.maximum(2.5 * n - 1.5, 1)
+    width = 2 * np.sqrt(variances * (2 * shape + 1))
+    by_beta = 0.5 + width * (stats.beta.isf(luck, shape, shape) - 0.5)
+    # That mean is within e of 1 with probability (n·e)ⁿ / n!, if n·e ≤ 1.
+    reach = np.exp((np.log(luck) + special.gammaln(n + 1)) / n)
     one_pair = 1 / (counts * (counts.sum() - counts))
-    return np.minimum(np.maximum(by_beta, by_corner) + one_pair, 1)
+    return np.minimum(np.where(reach <= 1, 1 - reach / n, by_beta) + one_pair, 1)
 
 
 def _rank_variances(counts: np.ndarray) -> np.ndarray:

@@ -70,6 +70,19 @@ def test_a_tiny_groups_luck_is_near_the_exact_one(rows):
     assert np.mean(aucs > chance_aucs(np.array([rows, others]), variance)[0]) < 1.5 * LUCK
 
 
+def test_a_whole_audit_of_many_small_groups_seldom_singles_one_out_by_luck():
+    adversaries, rows, own, groups = 22, 195, 13, 15
+    pairs = own * (rows - own)
+    chance = chance_aucs(np.full(groups, own), np.full(groups, (rows + 1) / (12 * pairs)))[0]
+    won = int(chance * pairs) + 1  # the fewest pairs that single the group out
+    lost = np.diff(np.linspace(0, pairs - won, own + 1).astype(int))
+    others = np.arange(rows - own)
+    group = rows - own - lost - 0.5 + np.arange(own) / 100
+    exact = stats.mannwhitneyu(group, others, alternative="greater", method="exact")
+    assert exact.statistic == won
+    assert adversaries * groups * exact.pvalue < 0.05
+
+
 @pytest.mark.parametrize("rows_each", [1, 8])
 def test_groups_with_no_effect_seldom_seem_exposed(rows_each):
     rng, groups = np.random.default_rng(0), np.repeat(np.arange(10), [2, 3, 4, 5, 6, 8, *[20] * 4])
