@@ -12,7 +12,7 @@ from chainer_acvae.nn import CATEGORICAL, Layout
 # How many rows the pooled estimate counts for in a group's. Held-out rows choose one for all.
 # A group that differs beyond luck has its own, or many alike would outvote it.
 MEAN_PRIORS, COVARIANCE_PRIORS = (0.01, 1, 4, 16, 64, 512, 1e9), (2, 8, 32, 128, 512, 1e9)
-LUCK = 0.003  # how often a group may seem to differ where it does not
+FALSE_DIFFERENCE_RATE = 0.003  # how often a group may seem to differ where it does not
 DRAWS, FOLDS = 20_000, 5
 LEAST_VARIANCE = 1e-10  # as a share of the largest
 
@@ -75,7 +75,7 @@ def _own_priors(nuisances: np.ndarray, means: np.ndarray) -> np.ndarray:
     axes = linalg.orth(means, LEAST_VARIANCE**0.5) * len(means) ** 0.5
     freedom = axes.shape[1]
     chi_squares = np.square(nuisances.T @ axes).sum(axis=1) / np.maximum(sizes, 1e-8)
-    differs = stats.chi2.sf(chi_squares, freedom) < LUCK
+    differs = stats.chi2.sf(chi_squares, freedom) < FALSE_DIFFERENCE_RATE
     priors[differs] = sizes[differs] * freedom / (chi_squares[differs] - freedom)
     return priors
 
@@ -102,7 +102,7 @@ def _whitening(
             roots = matrices(sums - held_sums, sizes - held_sizes, prior)
             loss += 0.5 * (roots @ roots * held_sums).sum(axis=(1, 2))
             loss -= held_sizes.ravel() * np.linalg.slogdet(roots)[1]
-    differs = losses[-1] - losses.min(axis=0) > -math.log(LUCK)
+    differs = losses[-1] - losses.min(axis=0) > -math.log(FALSE_DIFFERENCE_RATE)
     shared = losses[:, ~differs].sum(axis=1).argmin()
     priors = np.take(COVARIANCE_PRIORS, np.where(differs, losses.argmin(axis=0), shared))
     return Whitening(columns, matrices(sums, sizes, priors[:, None, None]))

@@ -18,7 +18,8 @@ from sklearn.model_selection import KFold, cross_val_predict
 from chainer_acvae.auditing.batch_effects import factor_noise, factors
 
 FEW_VALUES, LEAST_REPEATS = 20, 5
-WIDE, MOST_CELLS = 500, 50_000_000  # above so many columns, the correlations are those of factors
+WIDE = 500  # above so many columns, the correlations are those of factors
+MOST_CELLS = 50_000_000  # the copula learns from no more, with the same share of each group
 OWN_PATTERN = 0.7  # of a new row's cells follow one real row in whether they hold the common value
 PENALTIES, DONORS, MOST_ROWS = np.logspace(-2, 4, 7), 100, 5_000
 COMPONENTS, RIDGE = (2, 2, 4, 4, 6, 6), 0.02
